@@ -1,0 +1,35 @@
+"""Streaming sound event detection. These names are the whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamsed.detection.detector import Detector, detect
+    from streamsed.detection.pipeline import Event
+    from streamsed.errors import StreamsedError
+    from streamsed.messages import Offset, Onset
+    from streamsed.outputs.subscriber import subscribe
+
+__version__ = "0.1.0"
+__all__ = ["Detector", "Event", "Offset", "Onset", "StreamsedError", "detect", "subscribe"]
+
+# Loaded on first use, so that a subscriber and `--help` do not pay for the detector.
+_MODULES = {
+    "Detector": "detection.detector",
+    "detect": "detection.detector",
+    "Event": "detection.pipeline",
+    "StreamsedError": "errors",
+    "Offset": "messages",
+    "Onset": "messages",
+    "subscribe": "outputs.subscriber",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'streamsed' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"streamsed.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

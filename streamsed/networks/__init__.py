@@ -1,0 +1,1 @@
+"""The networks, in PyTorch. Only `architecture` can be imported without it."""

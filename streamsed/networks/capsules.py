@@ -1,0 +1,85 @@
+"""Primary capsules, and dynamic routing from them to one capsule per label."""
+
+import torch
+from torch import Tensor, nn
+
+from streamsed.networks.architecture import Architecture, Layer
+from streamsed.networks.convolutions import Stream, TimeConvolution, fold_bands
+
+_EPSILON = 1e-8
+
+
+def squash(vectors: Tensor, dim: int = -1) -> Tensor:
+    """Shrink vectors to the length |s|² / (1 + |s|²).
+
+    The paper's equation 5 prints |s| as the numerator, with which no length could pass 0.5.
+    """
+    squared = (vectors * vectors).sum(dim, keepdim=True)
+    return vectors * (torch.sqrt(squared + _EPSILON) / (1 + squared))
+
+
+def route(predictions: Tensor, iterations: int) -> Tensor:
+    """The paper's figure 2: [slice, output, size, input] to sums s [slice, output, size].
+
+    The sums are not yet squashed. The couplings are found by agreement, not learned, so the
+    gradient passes through the last iteration alone.
+    """
+    votes = predictions.detach()
+    outputs = predictions.shape[1]
+    if iterations == 1:
+        return predictions.sum(-1) / outputs
+    agreement = squash(votes.sum(-1) / outputs).unsqueeze(2) @ votes
+    for _ in range(iterations - 2):
+        sums = (votes * agreement.softmax(1)).sum(-1)
+        agreement = agreement + squash(sums).unsqueeze(2) @ votes
+    return (predictions * agreement.softmax(1)).sum(-1)
+
+
+class CapsuleHead(nn.Module):
+    """Scores each slice by the lengths of its label capsules."""
+
+    def __init__(self, channels: int, bands: int, labels: int, architecture: Architecture):
+        super().__init__()
+        self.architecture = architecture
+        self.labels = labels
+        stride = architecture.primary_frequency_stride
+        layer = Layer(architecture.primary_channels, architecture.primary_kernel, (1, stride))
+        self.primary = TimeConvolution(
+            channels, layer.channels, layer, architecture.lookahead_rows(layer.kernel[0]), True
+        )
+        self.width = layer.channels * ((bands - 1) // stride + 1)
+        size = architecture.primary_size
+        self.norm = nn.BatchNorm1d(size)
+        self.dropout = nn.Dropout(architecture.primary_dropout)
+        # Capsules that start long teach the attention to hide from them, in the padding at the
+        # edges.
+        scale = 0.2 if architecture.learned_temperature else 0.02
+        self.transforms = nn.Parameter(
+            torch.randn(self.width // size, size, labels * architecture.capsule_size) * scale
+        )
+        if architecture.learned_temperature:
+            self.slope = nn.Parameter(torch.full((labels,), 2.0))
+            self.bias = nn.Parameter(torch.full((labels,), -1.0))
+
+    def forward(self, rows: Tensor, stream: Stream | None) -> tuple[Tensor, Tensor]:
+        """Logits [batch, slice, label], and the slices [batch, slice, width] for attention."""
+        size = self.architecture.primary_size
+        maps = fold_bands(self.primary.run(rows, stream).relu()).squeeze(3).transpose(1, 2)
+        capsules = self.dropout(self.norm(squash(maps.reshape(-1, size).float())))
+        inputs = self.width // size
+        # Half precision overflows in the squared lengths.
+        with torch.autocast(rows.device.type, enabled=False):
+            predictions = (
+                capsules.reshape(-1, inputs, size).transpose(0, 1) @ self.transforms.float()
+            )
+            predictions = predictions.permute(1, 2, 0).contiguous()
+            predictions = predictions.reshape(
+                -1, self.labels, self.architecture.capsule_size, inputs
+            )
+            sums = route(predictions, self.architecture.routing_iterations)
+            squared = (sums * sums).sum(-1)
+            if self.architecture.learned_temperature:
+                logits = self.slope * torch.log(squared + 0.05) + self.bias
+            else:
+                logits = torch.log(squared + _EPSILON)  # whose sigmoid is the squashed length
+        return logits.reshape(maps.shape[0], -1, self.labels), capsules.reshape(maps.shape)

@@ -1,0 +1,82 @@
+"""GCCaps and its baselines: gated convolutions, a head per slice, temporal attention."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamsed.networks.architecture import Architecture
+from streamsed.networks.baselines import PlainHead
+from streamsed.networks.capsules import CapsuleHead
+from streamsed.networks.convolutions import GatedConvolution, Stream, fold_bands
+
+
+class Slices(NamedTuple):
+    logits: Tensor  # [batch, slice, label]; the paper's o(t) is their sigmoid
+    attention: Tensor  # [batch, slice, label]; the paper's z(t)
+    maps: list[Tensor]  # each trunk layer's output
+
+    def tags(self) -> Tensor:
+        """The paper's equation 6, y: [batch, label]."""
+        weights = self.attention.float()
+        return (self.logits.float().sigmoid() * weights).sum(1) / (weights.sum(1) + 1e-7)
+
+    def layer(self, index: int) -> Tensor:
+        """One trunk layer's output as [batch, row, band * channel]."""
+        return fold_bands(self.maps[index]).squeeze(3).transpose(1, 2)
+
+
+class Network(nn.Module):
+    mean_db: Tensor
+    deviation_db: Tensor
+
+    def __init__(self, architecture: Architecture, bands: int, labels: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.register_buffer("mean_db", torch.zeros(bands))
+        self.register_buffer("deviation_db", torch.ones(bands))
+        self.trunk = nn.ModuleList()
+        channels, late_rows = 1 + architecture.floor_channel, 0
+        for layer in architecture.layers:
+            if layer.flatten:
+                channels, bands = channels * bands, 1
+            convolution = GatedConvolution(channels, layer, architecture, late_rows)
+            self.trunk.append(convolution)
+            channels, late_rows = layer.channels, convolution.late_rows
+            bands = ((bands - 1) // layer.stride[1] + 1) // layer.pool[1]
+        self.trunk_width = channels * bands
+        self.head: CapsuleHead | PlainHead
+        if architecture.head == "capsules":
+            self.head = CapsuleHead(channels, bands, labels, architecture)
+        else:
+            gru_units = architecture.gru_units if architecture.head == "gru" else None
+            self.head = PlainHead(self.trunk_width, labels, gru_units)
+        self.attention = nn.Linear(self.head.width, labels)
+
+    def forward(self, log_mel: Tensor, stream: Stream | None = None) -> Slices:
+        """Score [batch, frame, band] in dB: a whole signal, or the next frames of `stream`.
+
+        Streamed slices are `architecture.lookahead_slices` late.
+        """
+        rows = ((log_mel - self.mean_db) / self.deviation_db).unsqueeze(1)
+        if self.architecture.floor_channel:
+            rows = torch.cat([rows, _height_over_floor(rows, stream or Stream(None))], 1)
+        maps = []
+        for layer in self.trunk:
+            rows = layer(rows, stream)
+            maps.append(rows)
+        logits, slices = self.head(rows, stream)
+        return Slices(logits, self.attention(slices).sigmoid(), maps)
+
+
+def _height_over_floor(rows: Tensor, stream: Stream) -> Tensor:
+    """How far each band is above its minimum of the last 64 frames, whatever the gain or
+    microphone.
+    """
+    batch, _, frames, bands = rows.shape
+    # As a depth below a ceiling, so that a new stream's zeros never win.
+    depths = 20 - rows.reshape(batch, frames // 4, 4, bands).mean(2).unsqueeze(1)
+    deepest = functional.max_pool2d(stream.extend(depths, 15), (16, 1), stride=1)
+    heights = rows.reshape(batch, -1, 4, bands) + deepest.transpose(1, 2) - 20
+    return 2 * heights.reshape(rows.shape) - 1

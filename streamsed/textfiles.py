@@ -1,0 +1,87 @@
+"""Reading text as people save it, and settings from TOML."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from streamsed.errors import StreamsedError, UsageError, unknown_name
+
+MAX_SETTINGS_BYTES = 1 << 20
+
+Parsed = TypeVar("Parsed")
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of everything that is read from a settings file."""
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A file in UTF-8, UTF-16 or Windows-1252, with its line ends as `\\n`."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise StreamsedError(f"cannot read {path}: {error.strerror}; check the path") from error
+    if len(raw) > max_bytes:
+        raise StreamsedError(f"{path} is over {max_bytes >> 20} MB; is it the right file?")
+    try:
+        text = raw.decode(_guess_encoding(raw))
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise StreamsedError(f"{path} is not a text file; save it as UTF-8 text")
+    # Ctrl-Z is how old Windows tools end a file.
+    return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
+
+
+def _guess_encoding(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if raw[:2].count(0) == 1:
+        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        odd = re.search("[\u201c\u201d\u2018\u2019\u00a0]", text)
+        hint = f"; replace the typographic character {odd[0]!a} with a plain one" if odd else ""
+        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from error
+
+
+def convert_settings(table: dict[str, Any], kind: type[Parsed], origin: object) -> Parsed:
+    """Check a parsed table against a `Settings` class. `origin` names it in errors."""
+    _refuse_unknown_keys(table, msgspec.inspect.type_info(kind), f"{origin}: ")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{origin}: {str(error).replace('`$.', '`')}") from error
+
+
+def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
+    """msgspec refuses these too, but without suggesting the nearest name."""
+    if isinstance(expected, msgspec.inspect.UnionType):
+        for option in expected.types:
+            _refuse_unknown_keys(value, option, where)
+    elif isinstance(expected, msgspec.inspect.CollectionType) and isinstance(value, list):
+        for item in value:
+            _refuse_unknown_keys(item, expected.item_type, where)
+    elif isinstance(expected, msgspec.inspect.DictType) and isinstance(value, dict):
+        for key, item in value.items():
+            _refuse_unknown_keys(item, expected.value_type, f"{where}{key}: ")
+    elif isinstance(expected, msgspec.inspect.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field.type for field in expected.fields}
+        for key, item in value.items():
+            if key not in fields:
+                raise UsageError(where + unknown_name("setting", key, fields))
+            _refuse_unknown_keys(item, fields[key], f"{where}{key}: ")

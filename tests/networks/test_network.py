@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+
+from streamsed.networks.capsules import route, squash
+from streamsed.networks.network import Network
+from streamsed.shipped import find_recipe
+from streamsed.training.recipes import read_recipe
+
+
+def figure_2(predictions, iterations):
+    """The paper's routing, line by line. `predictions[i][j]` is input i's vote for output j."""
+    inputs, outputs, _ = predictions.shape
+    beta = np.zeros((inputs, outputs))
+    for _ in range(iterations):
+        alpha = [np.exp(beta[i]) / np.exp(beta[i]).sum() for i in range(inputs)]
+        s = [sum(alpha[i][j] * predictions[i][j] for i in range(inputs)) for j in range(outputs)]
+        v = [(sj @ sj) / (1 + sj @ sj) * sj / np.linalg.norm(sj) for sj in s]
+        for i in range(inputs):
+            for j in range(outputs):
+                beta[i][j] += v[j] @ predictions[i][j]
+    return np.array(v)
+
+
+@pytest.mark.parametrize("iterations", [1, 2, 3, 5])
+def test_routing_equals_the_papers_loop(iterations):
+    predictions = np.random.default_rng(0).standard_normal((2, 12, 5, 8))
+    routed = squash(route(torch.tensor(predictions).permute(0, 2, 3, 1), iterations))
+    np.testing.assert_allclose(
+        routed, [figure_2(one, iterations) for one in predictions], atol=1e-6
+    )
+
+
+def test_the_papers_network_has_its_sizes():
+    architecture = read_recipe(find_recipe("gccaps")).architecture
+    network = Network(architecture, bands=64, labels=17)
+    assert sum(p.numel() for p in network.parameters()) == pytest.approx(447_000, abs=1000)
+    assert network(torch.zeros(2, 240, 64)).logits.shape == (2, 30, 17)
+    assert architecture.lookahead_slices == 3
+
+
+def test_home_never_looks_ahead():
+    network = Network(read_recipe(find_recipe("home")).architecture, bands=64, labels=3).eval()
+    signal = torch.randn(1, 160, 64)
+    changed = torch.cat([signal[:, :80], torch.randn(1, 80, 64)], 1)
+    before, after = network(signal).logits, network(changed).logits
+    torch.testing.assert_close(before[:, :10], after[:, :10], rtol=0, atol=1e-6)
+    assert not torch.equal(before[:, 10], after[:, 10])
