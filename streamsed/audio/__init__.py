@@ -1,0 +1,1 @@
+"""Getting sound in: files, microphones, streams and pipes, as 16 kHz mono."""

@@ -1,0 +1,79 @@
+"""RTSP and HTTP streams, through PyAV."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from streamsed.audio.files import CONTAINERS, RawBlock, condition, frame_samples
+from streamsed.audio.source import Blocks, SourceLostError
+from streamsed.terminal import redacted
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+
+_OPEN_TIMEOUT_S = 8
+
+
+class NetworkStream:
+    live = True
+    waits = False
+
+    def __init__(self, url: str, channel: int | None) -> None:
+        scheme, _, rest = url.partition(":")
+        self._url, self._channel = f"{scheme.lower()}:{rest}", channel
+        self._rtsp = self._url.startswith("rtsp")
+        self.jitter_s = 2.5 if self._rtsp else 6.0  # radio servers send seconds at a time
+
+    def blocks(self, stop: threading.Event) -> Blocks:
+        import av
+
+        options = {"analyzeduration": "500000"}
+        if self._rtsp:
+            options |= {
+                "rtsp_transport": "tcp",
+                "protocol_whitelist": "rtsp,rtsps,rtp,tcp,tls",
+                "allowed_media_types": "audio",
+            }
+        else:
+            options |= {
+                "protocol_whitelist": "http,https,tcp,tls",
+                "format_whitelist": f"{CONTAINERS},flv",
+                "max_size": "4096",
+            }
+        try:
+            with av.open(
+                self._url,
+                options=options,
+                timeout=(_OPEN_TIMEOUT_S, self.jitter_s),
+                metadata_errors="ignore",
+            ) as container:
+                if not container.streams.audio:
+                    raise SourceLostError(
+                        f"{redacted(self._url)} has no sound track; switch on the camera's audio"
+                    )
+                yield from condition(self._decode(container, stop), self._channel)
+            cause = "the stream ended"  # which is also how a killed server looks
+        except av.ExitError:
+            cause = "no data"
+        except (av.FFmpegError, OSError) as error:
+            cause = error.strerror or "failed"  # its full text holds the URL, password and all
+        raise SourceLostError(
+            f"{redacted(self._url)}: {cause}; check the address, the password and the server"
+        )
+
+    def _decode(self, container: Any, stop: threading.Event) -> Iterator[RawBlock]:
+        import av
+
+        heard_at = time.monotonic()
+        # All streams, or a camera that sends video alone would never time out.
+        for packet in container.demux():
+            if stop.is_set() or time.monotonic() - heard_at > 4 * self.jitter_s:
+                return
+            if packet.stream is container.streams.audio[0]:
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    continue
+                if frames:
+                    heard_at = time.monotonic()
+                yield from map(frame_samples, frames)

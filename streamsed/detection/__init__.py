@@ -1,0 +1,1 @@
+"""From samples to events: features, model folders, engines, the tracker."""

@@ -1,0 +1,113 @@
+"""The Python API for detection."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner, Floats
+from streamsed.audio.files import read_blocks
+from streamsed.detection.announcer import Announcer, new_run_id
+from streamsed.detection.engines.choice import Compute, Device, EngineName
+from streamsed.detection.model import load_model
+from streamsed.detection.pipeline import Event, Pipeline
+from streamsed.detection.rules import Sensitivity
+from streamsed.detection.selection import Selection, resolve
+from streamsed.detection.tracker import Change
+from streamsed.errors import UsageError
+from streamsed.messages import Offset, Onset
+from streamsed.textfiles import convert_settings
+
+
+class Detector:
+    """Finds events in one stream of samples, however it is cut into chunks.
+
+    `model` is a shipped model's name or a folder. `labels` limits the events to those named.
+    Use a detector from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "home",
+        device: Device = "auto",
+        *,
+        engine: EngineName | None = None,
+        labels: Iterable[str] | None = None,
+        sensitivity: Sensitivity = "normal",
+    ) -> None:
+        loaded = load_model(os.fspath(model))
+        names = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
+        selection = convert_settings(
+            {"labels": names, "sensitivity": sensitivity}, Selection, "Detector"
+        )
+        compute = convert_settings({"device": device, "engine": engine}, Compute, "Detector")
+        self._pipeline = Pipeline(loaded, compute, resolve(loaded.spec, selection))
+        self._conditioner: Conditioner | None = None
+        self._pushed_s = 0.0
+        self.reset()
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that can raise events."""
+        return list(self._pipeline.interpreter.rulebook.rules)
+
+    def push(self, samples: npt.ArrayLike, sample_rate: int = SAMPLE_RATE) -> list[Onset | Offset]:
+        """Take the next samples, and return the onsets and offsets that they settle.
+
+        `samples` is shaped (samples,) or (samples, channels), as floats within ±1, int16 or int32.
+        """
+        array = np.asarray(samples)
+        if array.ndim not in (1, 2):
+            raise UsageError(
+                f"samples must be shaped (samples,) or (samples, channels), not {array.shape}"
+            )
+        if not len(array):
+            return []
+        channels = array.shape[1] if array.ndim == 2 else 1
+        self._conditioner = self._conditioner or Conditioner(sample_rate, channels)
+        if (self._conditioner.sample_rate, self._conditioner.channels) != (sample_rate, channels):
+            raise UsageError(
+                "the sample rate or channel count changed; call flush() between streams"
+            )
+        conditioned = self._conditioner.push(array)
+        self._pushed_s += len(array) / sample_rate
+        return self._announce(self._changes(conditioned))
+
+    def flush(self) -> list[Onset | Offset]:
+        """End the stream, closing every open event. The next sample is at 0 s again."""
+        changes = self._changes(self._conditioner.flush()) if self._conditioner else []
+        readings, closing = self._pipeline.flush()
+        messages = self._announce(
+            [*changes, *(c for reading in readings for c in reading.changes), *closing]
+        )
+        self.reset()
+        return messages
+
+    def reset(self) -> None:
+        """Drop the stream, and its open events with it."""
+        self._pipeline.reset()
+        self._conditioner = None
+        self._announcer = Announcer("detector", new_run_id())
+        self._pushed_s = 0.0
+
+    def _changes(self, samples: Floats) -> list[Change]:
+        return [change for reading in self._pipeline.push(samples) for change in reading.changes]
+
+    def _announce(self, changes: list[Change]) -> list[Onset | Offset]:
+        return [self._announcer.announce(change, self._pushed_s) for change in changes]
+
+
+def detect(
+    path: str | os.PathLike[str],
+    model: str | os.PathLike[str] = "home",
+    device: Device = "auto",
+    *,
+    engine: EngineName | None = None,
+    labels: Iterable[str] | None = None,
+    sensitivity: Sensitivity = "normal",
+) -> list[Event]:
+    """The events in an audio file, by onset. The options are those of `Detector`."""
+    detector = Detector(model, device, engine=engine, labels=labels, sensitivity=sensitivity)
+    return detector._pipeline.run(read_blocks(Path(path)))

@@ -1,0 +1,1 @@
+"""Running a model's network for many sources at once."""

@@ -1,0 +1,82 @@
+"""Choosing an engine and a device, and importing no more than they need."""
+
+import importlib.util
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from streamsed.detection.engines.base import Engine
+from streamsed.detection.engines.window import WindowEngine
+from streamsed.detection.model import Model
+from streamsed.errors import StreamsedError, UsageError, require_extra
+from streamsed.textfiles import Settings
+
+log = logging.getLogger(__name__)
+
+Device = Literal["auto", "cpu", "cuda"]
+EngineName = Literal["onnx", "torch", "window"]
+
+_NVIDIA_DRIVER_FILES = (
+    "/proc/driver/nvidia/version",
+    "/usr/lib/wsl/lib/libcuda.so.1",
+    "C:/Windows/System32/nvcuda.dll",
+)
+
+
+class Compute(Settings, frozen=True, kw_only=True):
+    device: Device = "auto"
+    engine: EngineName | None = None  # by default, ONNX Runtime on the CPU and PyTorch on a card
+    threads: Annotated[int, Meta(ge=1, le=256)] = 1
+    half_precision: bool = False  # on a card
+
+
+def open_engine(model: Model, compute: Compute, slots: int = 1) -> Engine:
+    device = choose_device(compute)
+    engine: Engine
+    if device == "cuda" or compute.engine == "torch":
+        require_extra("torch", "torch", "--engine torch")
+        from streamsed.detection.engines.pytorch import TorchEngine
+
+        engine = TorchEngine(
+            model, slots, compute.threads, device, compute.half_precision and device == "cuda"
+        )
+    else:
+        from streamsed.detection.engines.onnx import OnnxEngine
+
+        engine = OnnxEngine(model, slots, compute.threads)
+    if compute.engine == "window" or not model.spec.architecture.streams:
+        return WindowEngine(engine, model.spec, slots)
+    return engine
+
+
+def choose_device(compute: Compute) -> str:
+    if compute.device == "cuda" and compute.engine == "onnx":
+        raise UsageError("--engine onnx runs on the CPU; use --engine torch with --device cuda")
+    if compute.device == "cpu" or compute.engine == "onnx":
+        return "cpu"
+    # Importing torch costs seconds and 200 MB, so look for the driver first.
+    has_driver = any(Path(file).exists() for file in _NVIDIA_DRIVER_FILES)
+    if compute.device == "auto" and not has_driver:
+        return "cpu"
+    if importlib.util.find_spec("torch") is None:
+        obstacle = (
+            'PyTorch is missing; run pip install ".[torch]" in the streamsed checkout'
+            if has_driver
+            else ""
+        )
+    else:
+        import torch
+
+        if torch.cuda.is_available():
+            return "cuda"
+        obstacle = (
+            "PyTorch cannot reach the card; install a CUDA build of torch" if has_driver else ""
+        )
+    if compute.device == "cuda":
+        raise StreamsedError(
+            f"--device cuda: {obstacle or 'no NVIDIA card was found'}, or use --device cpu"
+        )
+    log.warning("an NVIDIA card goes unused: %s", obstacle)
+    return "cpu"

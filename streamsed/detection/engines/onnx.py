@@ -1,0 +1,44 @@
+"""The CPU engine: ONNX Runtime, computing only new frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.engines.base import Inference
+from streamsed.detection.model import GRAPH_FILE, Model, reading_model
+
+
+class OnnxEngine:
+    max_slices = 64  # more no longer fit the processor's cache
+
+    def __init__(self, model: Model, slots: int, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # Patterns are kept for every input shape, and batches take many shapes over the months.
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        with reading_model(model.folder):
+            graph = str(model.folder / GRAPH_FILE)
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            # The exporter drops inputs that a network does not read.
+            self._inputs = {node.name: node.shape for node in self._session.get_inputs()}
+            self._states = np.zeros((slots, self._inputs.get("state", (0, 1))[1]), np.float32)
+            frames = model.spec.architecture.frames_per_slice
+            silence = np.zeros((1, frames, model.spec.features.bands), np.float32)
+            trial = self.step([0], silence, np.ones((1, frames), np.float32))
+            if trial.outputs.shape != (1, 1, 2, model.spec.members, model.spec.outputs):
+                raise ValueError("model.json does not describe its graph")
+            self.reset(0)
+
+    def step(self, slots: Sequence[int], log_mel: Floats, valid: Floats) -> Inference:
+        offered = {"log_mel": log_mel, "valid": valid, "state": self._states[slots]}
+        outputs, embedding, self._states[slots] = self._session.run(
+            None, {name: offered[name] for name in self._inputs}
+        )
+        return Inference(outputs, embedding)
+
+    def reset(self, slot: int) -> None:
+        self._states[slot] = 0

@@ -1,0 +1,158 @@
+"""A model folder. docs/training.md has the format."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.detection.features import FeatureSettings, LogMel
+from streamsed.detection.rules import SENSITIVITIES, Rule, Sensitivity
+from streamsed.errors import StreamsedError
+from streamsed.messages import check_name
+from streamsed.networks.architecture import Architecture
+from streamsed.shipped import find_model
+from streamsed.textfiles import Settings, read_text
+
+FORMAT = 1
+WINDOW_S = 10
+MAX_LABELS = 1000
+LOUD = "loud"  # the event that fires on level alone
+
+SPEC_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+GRAPH_FILE = "model.onnx"
+NEGATIVES_FILE = "negatives.safetensors"
+TAUGHT_FILE = "taught.safetensors"
+LESSONS_FILE = "lessons.safetensors"
+CARD_FILE = "README.md"
+FILTERS_KEY = "mel_filters"
+
+_MAX_SPEC_BYTES = 4 << 20
+_MAX_FILE_BYTES = 1 << 30
+
+
+class Label(Settings, frozen=True):
+    name: str
+    rules: dict[Sensitivity, Rule]
+    experimental: bool = False
+    synthesised: bool = False  # trained partly or wholly on synthesised sound
+    taught: bool = False  # scored by a head from `teach`
+
+    def __post_init__(self) -> None:
+        if len(self.rules) != len(SENSITIVITIES):
+            raise ValueError(f"{self.name} needs a rule for each of {', '.join(SENSITIVITIES)}")
+
+
+class Spec(Settings, frozen=True, kw_only=True):
+    format: int = FORMAT
+    features: FeatureSettings
+    architecture: Architecture
+    members: Annotated[int, msgspec.Meta(ge=1, le=64)] = (
+        1  # networks whose predictions are averaged
+    )
+    outputs: Annotated[int, msgspec.Meta(ge=1)]  # the first labels are the network's own
+    labels: Annotated[tuple[Label, ...], msgspec.Meta(min_length=1, max_length=MAX_LABELS)]
+    sha256: dict[str, str] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [label.name for label in self.labels]
+
+    @property
+    def slice_samples(self) -> int:
+        return self.architecture.frames_per_slice * self.features.hop_samples
+
+    @property
+    def slice_s(self) -> float:
+        return self.slice_samples / SAMPLE_RATE
+
+    @property
+    def window_slices(self) -> int:
+        return max(1, int(WINDOW_S / self.slice_s))
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    spec: Spec
+    filters: Floats
+    taught: dict[str, np.ndarray]
+
+    def log_mel(self) -> LogMel:
+        return LogMel(self.spec.features, self.filters)
+
+
+@contextlib.contextmanager
+def reading_model(folder: Path) -> Iterator[None]:
+    """Turn whatever a damaged file makes a library raise into one message."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise StreamsedError(
+            f"the model in {folder} is damaged ({cause}); copy or train it again"
+        ) from error
+
+
+def load_model(name_or_path: str | Path) -> Model:
+    folder = find_model(name_or_path)
+    if not (folder / SPEC_FILE).exists():
+        raise StreamsedError(
+            f"{folder} has no {SPEC_FILE}; give a folder that `train` or `teach` wrote"
+        )
+    with reading_model(folder):
+        table = msgspec.json.decode(read_text(folder / SPEC_FILE, _MAX_SPEC_BYTES))
+        newer = table["format"] > FORMAT
+    if newer:
+        raise StreamsedError(
+            f"the model in {folder} has format {table['format']}; upgrade streamsed to use it"
+        )
+    with reading_model(folder):
+        spec = msgspec.convert(table, Spec)
+        _check(spec, folder)
+        with safetensors.safe_open(folder / WEIGHTS_FILE, "numpy") as weights:
+            filters = weights.get_tensor(FILTERS_KEY)
+        if filters.shape != (spec.features.frame_samples // 2 + 1, spec.features.bands):
+            raise ValueError("its feature settings do not fit its filter bank")
+        taught = (
+            safetensors.numpy.load_file(folder / TAUGHT_FILE) if TAUGHT_FILE in spec.sha256 else {}
+        )
+        for index, label in enumerate(spec.labels):
+            if (label.taught or index >= spec.outputs) and f"{label.name}/output" not in taught:
+                raise ValueError(f"it has no weights for {label.name}")
+    return Model(folder, spec, filters, taught)
+
+
+def _check(spec: Spec, folder: Path) -> None:
+    for name in spec.names:
+        check_name("label", name)
+    if len({*spec.names, LOUD}) != len(spec.labels) + 1 or spec.outputs > len(spec.labels):
+        raise ValueError("its labels are repeated, reserved or too few")
+    for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE):
+        if (name != TAUGHT_FILE or name in spec.sha256) and _sha256(
+            folder / name
+        ) != spec.sha256.get(name):
+            raise ValueError(f"{name} does not match its checksum")
+
+
+def _sha256(path: Path) -> str:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise ValueError(f"{path.name} is over 1 GB")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_spec(spec: Spec, folder: Path) -> None:
+    """Seal the files that are in `folder`. Until this is done, it does not load as a model."""
+    names = [name for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE) if (folder / name).exists()]
+    spec = msgspec.structs.replace(spec, sha256={name: _sha256(folder / name) for name in names})
+    draft = folder / f".{SPEC_FILE}"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n")
+    draft.replace(folder / SPEC_FILE)

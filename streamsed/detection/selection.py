@@ -1,0 +1,102 @@
+"""A user's choice of labels and rules, laid over a model's own."""
+
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from streamsed.detection.loudness import LOUD_RULE, Loudness
+from streamsed.detection.model import LOUD, Spec
+from streamsed.detection.rules import Rule, Score, Seconds, Sensitivity
+from streamsed.errors import UsageError, unknown_name
+from streamsed.textfiles import Settings
+
+_DEFAULT_LOUDNESS = Loudness(above_floor_db=25.0)
+
+
+class Adjustment(Settings, frozen=True):
+    """Changes to one label's rule. What is left out stays as it was."""
+
+    enabled: bool | None = None
+    sensitivity: Sensitivity | None = None
+    on: Score | None = None
+    off: Score | None = None
+    tag: Score | None = None
+    min_duration_s: Seconds | None = None
+    gap_s: Seconds | None = None
+    above_dbfs: Annotated[float, msgspec.Meta(ge=-120, le=0)] | None = None
+    above_floor_db: Annotated[float, msgspec.Meta(gt=0, le=120)] | None = None
+
+
+class Selection(Settings, frozen=True, kw_only=True):
+    sensitivity: Sensitivity | None = None
+    labels: tuple[str, ...] | None = None  # these and no others
+    rules: dict[str, Adjustment] = {}
+
+
+class Rulebook(NamedTuple):
+    rules: dict[str, Rule]  # of the labels that are on
+    loudness: Loudness
+
+
+def resolve(spec: Spec, *selections: Selection) -> Rulebook:
+    """Later selections win: a source's over the general one, and flags over both."""
+    known = [*spec.names, LOUD]
+    for selection in selections:
+        check_labels([*(selection.labels or ()), *selection.rules], known)
+    settings = {name: _merged(name, selections) for name in known}
+    rules = {}
+    for label in spec.labels:
+        chosen = settings[label.name]
+        if chosen.above_dbfs is not None or chosen.above_floor_db is not None:
+            raise UsageError(
+                f"rules.{label.name}: only {LOUD} has a level; set `on` or `sensitivity` instead"
+            )
+        if chosen.enabled is not False:
+            rules[label.name] = _adjusted(
+                label.name, label.rules[chosen.sensitivity or "normal"], chosen
+            )
+    loud = settings[LOUD]
+    if loud.on is not None or loud.off is not None or loud.tag is not None:
+        raise UsageError(f"rules.{LOUD} has no score; set `above_dbfs` or `above_floor_db` instead")
+    loudness = Loudness(loud.above_dbfs, loud.above_floor_db)
+    if loud.enabled or (loud.enabled is None and loudness != Loudness()):
+        rules[LOUD] = _adjusted(LOUD, LOUD_RULE, loud)
+    return Rulebook(rules, _DEFAULT_LOUDNESS if loudness == Loudness() else loudness)
+
+
+def check_labels(names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(unknown_name("label", name, known))
+
+
+def _merged(name: str, selections: Iterable[Selection]) -> Adjustment:
+    merged = Adjustment()
+    for selection in selections:
+        listed = None if selection.labels is None else name in selection.labels
+        for layer in (
+            Adjustment(listed, selection.sensitivity),
+            selection.rules.get(name, Adjustment()),
+        ):
+            given = {
+                key: value
+                for key, value in msgspec.structs.asdict(layer).items()
+                if value is not None
+            }
+            merged = msgspec.structs.replace(merged, **given)
+    return merged
+
+
+def _adjusted(name: str, rule: Rule, chosen: Adjustment) -> Rule:
+    fields = ("on", "off", "tag", "min_duration_s", "gap_s")
+    given = {
+        field: getattr(chosen, field) for field in fields if getattr(chosen, field) is not None
+    }
+    if chosen.on is not None:
+        given.setdefault("off", min(rule.off, chosen.on))
+    if given.get("off", rule.off) > given.get("on", rule.on):
+        raise UsageError(
+            f"rules.{name}: `off` is above `on` ({given.get('on', rule.on)}); lower it"
+        )
+    return msgspec.structs.replace(rule, **given)

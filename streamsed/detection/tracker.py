@@ -1,0 +1,156 @@
+"""From scores to onsets and offsets."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.rules import Rule
+
+# A score that hovers between the two thresholds for long does not date an onset further back.
+MAX_BACKDATING_S = 3.0
+_NEVER = Rule(on=math.inf, off=math.inf, sure=math.inf)
+
+
+class Change(NamedTuple):
+    """An onset or, with `offset` and `reason`, the end of that event. Times are in seconds."""
+
+    label: str
+    onset: float
+    detected_at: float
+    score: float
+    offset: float | None = None
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class _Candidate:
+    first: int  # slices
+    last: int
+    peak: float
+    strong: bool = False
+    onset: Change | None = None
+
+
+class Tracker:
+    """Follows each label's rule. Labels without a rule raise nothing."""
+
+    def __init__(
+        self,
+        labels: Sequence[str],
+        rules: Mapping[str, Rule],
+        slice_s: float,
+        lookahead_slices: int = 0,
+    ):
+        self._labels, self._slice_s, self._lookahead = labels, slice_s, lookahead_slices
+        self._recent: Floats = np.zeros((0, len(labels)), np.float32)
+        self.reset()
+        self.set_rules(rules)
+
+    def reset(self, start_s: float = 0.0) -> None:
+        """Forget everything. The next slice begins at `start_s`."""
+        self._start_s = self._now_s = start_s
+        self._count = 0
+        self._recent = np.zeros_like(self._recent)
+        self._open: dict[int, _Candidate] = {}
+        self._free_from_s = [start_s] * len(self._labels)
+
+    def set_rules(self, rules: Mapping[str, Rule]) -> list[Change]:
+        """Open events go on under their new rule, and end if they have none."""
+        dropped = [column for column in sorted(self._open) if self._labels[column] not in rules]
+        changes = [change for column in dropped for change in self._close(column, "disabled")]
+        self._rules = [rules.get(label, _NEVER) for label in self._labels]
+        self._off = np.array([rule.off for rule in self._rules])
+        self._smoothing = [max(1, self._slices(rule.smoothing_s)) for rule in self._rules]
+        kept = max(self._smoothing) - 1
+        self._recent = np.pad(self._recent, ((kept, 0), (0, 0)))[len(self._recent) :]
+        return changes
+
+    def push(self, scores: Floats, tags: Floats, heard_s: float = math.inf) -> list[Change]:
+        """Take [slice, label] of each. `heard_s` is where the audio ends, if within these slices."""
+        joined = np.concatenate([self._recent, scores])
+        heard = scores >= self._off
+        found: list[tuple[int, int, Change]] = []
+        # Most labels are far below their threshold most of the time, and cost nothing.
+        for column in {*self._open, *np.flatnonzero(heard.any(0)).tolist()}:
+            values, row = joined[:, column].tolist(), len(self._recent)
+            for step, is_heard in enumerate(heard[:, column].tolist()):
+                if is_heard:
+                    recent = values[row + step + 1 - self._smoothing[column] : row + step + 1]
+                    changes = self._hear(
+                        column, self._count + step, recent, tags[step, column], heard_s
+                    )
+                elif column in self._open:
+                    changes = self._miss(column, self._count + step, heard_s)
+                else:
+                    continue
+                found += [(step, column, change) for change in changes]
+        self._recent = joined[len(scores) :]
+        self._count += len(scores)
+        if len(scores):
+            self._now_s = self._time_at(self._count - 1, heard_s)
+        return [change for _, _, change in sorted(found, key=lambda item: item[:2])]
+
+    def flush(self, reason: str) -> list[Change]:
+        """End every open event."""
+        return [change for column in sorted(self._open) for change in self._close(column, reason)]
+
+    def _hear(
+        self, column: int, index: int, recent: list[float], tag: float, heard_s: float
+    ) -> list[Change]:
+        rule, score = self._rules[column], recent[-1]
+        candidate = self._open.get(column) or self._open.setdefault(
+            column, _Candidate(index, index, score)
+        )
+        candidate.last, candidate.peak = index, max(candidate.peak, score)
+        if candidate.onset:
+            return []
+        if not candidate.strong:
+            candidate.first = max(candidate.first, index - self._slices(MAX_BACKDATING_S))
+            # Lowering `sure` is no way around a user's higher `on`.
+            candidate.strong = sum(recent) / len(recent) >= rule.on or score > max(
+                rule.sure, rule.on
+            )
+        lasted_s = (index + 1 - candidate.first) * self._slice_s
+        if not candidate.strong or lasted_s < rule.min_duration_s - 1e-6 or tag < rule.tag:
+            return []
+        now_s = self._time_at(index, heard_s)
+        began_s = self._start_s + candidate.first * self._slice_s + rule.onset_shift_s
+        onset_s = min(max(began_s, self._free_from_s[column]), now_s)
+        candidate.onset = Change(
+            self._labels[column], round(onset_s, 3), round(now_s, 3), round(candidate.peak, 3)
+        )
+        return [candidate.onset]
+
+    def _miss(self, column: int, index: int, heard_s: float) -> list[Change]:
+        candidate = self._open[column]
+        allowed = self._slices(self._rules[column].gap_s) if candidate.strong else 1
+        if index - candidate.last <= allowed:
+            return []
+        self._now_s = self._time_at(index, heard_s)
+        return self._close(column, "ended")
+
+    def _close(self, column: int, reason: str) -> list[Change]:
+        candidate = self._open.pop(column)
+        if candidate.onset is None:
+            return []
+        end_s = self._start_s + (candidate.last + 1) * self._slice_s
+        if reason == "ended" or candidate.last + 1 < self._count:  # otherwise it was cut off
+            end_s += self._rules[column].offset_shift_s
+        end_s = min(max(end_s, candidate.onset.onset + self._slice_s), self._now_s)
+        self._free_from_s[column] = end_s
+        return [
+            candidate.onset._replace(
+                score=round(candidate.peak, 3), offset=round(end_s, 3), reason=reason
+            )
+        ]
+
+    def _time_at(self, index: int, heard_s: float) -> float:
+        """How much audio it takes to score a slice."""
+        return min(self._start_s + (index + 1 + self._lookahead) * self._slice_s, heard_s)
+
+    def _slices(self, duration_s: float) -> int:
+        return round(duration_s / self._slice_s)

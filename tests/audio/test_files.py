@@ -1,0 +1,124 @@
+import re
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+import streamsed
+from streamsed.audio.files import read_file
+from tests.support import sounds
+
+FORMATS = sorted(path for path in (sounds.SHARED / "formats").glob("*/*"))
+
+
+def assert_is_the_alarm(path):
+    found = [(event.label, event.onset, event.offset) for event in streamsed.detect(path)]
+    assert found == [
+        pytest.approx(("smoke_alarm", sounds.ALARM_ONSET_S, sounds.ALARM_OFFSET_S), abs=0.6)
+    ]
+
+
+@sounds.needs_shared
+@pytest.mark.parametrize("path", FORMATS, ids=lambda path: path.name)
+def test_ordinary_files_are_read(path):
+    try:
+        samples = read_file(path)
+    except streamsed.StreamsedError as error:
+        assert re.search(r"-(36|45|53|64)bit\.wav", path.name), error
+    else:
+        assert len(samples) and np.isfinite(samples).all()
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "video"),
+    [
+        ("flac", "flac", False),
+        ("mp3", "libmp3lame", False),
+        ("ipod", "aac", False),
+        ("ogg", "libopus", False),
+        ("webm", "libopus", False),
+        ("mp4", "aac", True),
+    ],
+)
+def test_any_format_under_a_wrong_extension(tmp_path, caplog, container, codec, video):
+    sounds.encode(tmp_path / "sound.WAV", sounds.alarm_scene(), container, codec, video)
+    assert_is_the_alarm(tmp_path / "sound.WAV")
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("rate", "subtype", "gains", "offset"),
+    [
+        (192_000, "PCM_24", [1], 0),
+        (44_100, "PCM_32", [1, -1], 0),
+        (48_000, "FLOAT", [0, 0, 1, 0, -1, 0], 0),
+        (22_050, "PCM_16", [1, 0], 0.4),
+        (8000, "ULAW", [1], 0),
+        (16_000, "PCM_U8", [1], 0),
+    ],
+)
+def test_any_rate_depth_and_channels(tmp_path, rate, subtype, gains, offset):
+    samples = soxr.resample(sounds.alarm_scene(), 16_000, rate)[:, None] * gains + offset
+    soundfile.write(tmp_path / "sound.wav", samples, rate, subtype)
+    assert_is_the_alarm(tmp_path / "sound.wav")
+    assert read_file(tmp_path / "sound.wav").std() == pytest.approx(
+        sounds.alarm_scene().std(), rel=0.1
+    )
+
+
+def test_one_channel_can_be_picked(tmp_path):
+    soundfile.write(
+        tmp_path / "two.wav", np.stack([sounds.hiss(8), sounds.alarm_scene()], 1), 16_000, "FLOAT"
+    )
+    assert np.array_equal(read_file(tmp_path / "two.wav", channel=2), sounds.alarm_scene())
+    with pytest.raises(streamsed.StreamsedError, match="no channel 3"):
+        read_file(tmp_path / "two.wav", channel=3)
+
+
+@pytest.mark.parametrize(
+    "name", ["café [1] (2).mp3", "rec:12:30.mp3", "http:x.m3u8", "%d\udcff.mp3"]
+)
+def test_any_name(tmp_path, monkeypatch, alarm_wav, name):
+    monkeypatch.chdir(tmp_path)
+    sounds.encode(tmp_path / "plain", sounds.alarm_scene(), "mp3", "libmp3lame")
+    for source in (tmp_path / "plain", alarm_wav):
+        assert_is_the_alarm(shutil.copy(source, name))
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [
+        ("wav", "pcm_s16le"),
+        ("flac", "flac"),
+        ("mp3", "libmp3lame"),
+        ("ogg", "libopus"),
+        ("webm", "libopus"),
+    ],
+)
+def test_a_cut_off_file_gives_what_it_holds(tmp_path, caplog, container, codec):
+    sounds.encode(path := tmp_path / "cut", sounds.hiss(8, 0.1), container, codec)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    assert 4.5 < len(read_file(path)) / 16_000 < 6.5
+    assert "cut off" in caplog.text
+
+
+def test_a_wav_whose_length_was_never_written(tmp_path, alarm_wav):
+    raw = alarm_wav.read_bytes()
+    (tmp_path / "died.wav").write_bytes(raw[:4] + bytes(4) + raw[8:40] + bytes(4) + raw[44:])
+    assert_is_the_alarm(tmp_path / "died.wav")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "ffconcat version 1.0\nfile alarm.wav\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:8,\nalarm.wav\n#EXT-X-ENDLIST\n",
+    ],
+)
+def test_a_playlist_does_not_open_other_files(tmp_path, alarm_wav, script):
+    shutil.copy(alarm_wav, tmp_path)
+    (tmp_path / "list.wav").write_text(script)
+    with pytest.raises(streamsed.StreamsedError, match="no audio that can be decoded"):
+        read_file(tmp_path / "list.wav")

@@ -1,0 +1,110 @@
+"""What a virtual sound card cannot do: refuse formats, and change its list of devices."""
+
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soxr
+
+from streamsed.audio import portaudio
+from streamsed.audio.microphone import Microphone
+from streamsed.audio.source import SourceLostError
+from tests.support import sounds
+from tests.support.daemons import make_daemon, running
+from tests.support.processes import until
+
+
+class StubbornBackend:
+    """Its cards take 48 kHz stereo alone, and it sees new ones only when it is restarted."""
+
+    class PortAudioError(Exception):
+        pass
+
+    default = SimpleNamespace(device=(0, 0))
+
+    def __init__(self, *names):
+        self.plugged, self.scans = list(names), 0
+        self._initialize()
+
+    def _initialize(self):
+        self._seen, self._initialized, self.scans = list(self.plugged), True, self.scans + 1
+
+    def _terminate(self):
+        self._initialized = False
+
+    def query_devices(self):
+        return [
+            {"name": name, "max_input_channels": 2, "default_samplerate": 48_000.0}
+            for name in self._seen
+        ]
+
+    def InputStream(self, samplerate, channels, blocksize, callback, **_):
+        if (samplerate, channels) != (48_000, 2):
+            raise self.PortAudioError("Invalid sample rate", -9997)
+        samples, aborted = (
+            soxr.resample(sounds.endless_alarm(30), 16_000, 48_000),
+            threading.Event(),
+        )
+
+        def play():
+            started = time.monotonic()
+            for start in range(0, len(samples), blocksize):
+                if aborted.wait(started + start / 48_000 - time.monotonic()):
+                    return
+                block = samples[start : start + blocksize]
+                callback(
+                    np.stack([block, block], 1),
+                    blocksize,
+                    None,
+                    SimpleNamespace(input_overflow=False),
+                )
+
+        return type(
+            "Stream",
+            (),
+            {
+                "samplerate": samplerate,
+                "channels": channels,
+                "start": threading.Thread(target=play, daemon=True).start,
+                "abort": aborted.set,
+                "close": aborted.set,
+            },
+        )()
+
+
+def test_a_card_that_refuses_16_khz_mono_is_converted(home):
+    """Field report 3."""
+    system = portaudio.PortAudio(lambda backend=StubbornBackend("USB Speakerphone"): backend)  # noqa: B008
+    daemon, heard = make_daemon(home, phone=Microphone("speaker", None, system))
+    with running(daemon):
+        assert until(lambda: heard.of("onset"))[0].label == "smoke_alarm"
+
+
+def test_a_late_card_is_found_by_name_and_costs_the_other_one_gap(home, monkeypatch):
+    """Field report 2."""
+    monkeypatch.setattr(portaudio, "_FIRST_DISRUPTION_S", 2.0)
+    backend = StubbornBackend("Built-in")
+    system = portaudio.PortAudio(lambda: backend)
+    backend.plugged.insert(0, "USB")
+    daemon, heard = make_daemon(
+        home, inside=Microphone("built", None, system), late=Microphone("usb", None, system)
+    )
+    with running(daemon):
+        until(lambda: [onset for onset in heard.of("onset") if onset.source == "late"])
+        until(lambda: [onset.source for onset in heard.of("onset")].count("inside") == 2)
+    assert [offset.reason for offset in heard.of("offset") if offset.source == "inside"] == [
+        "gap",
+        "shutdown",
+    ]
+    assert backend.scans == 2
+    assert "offline" not in {
+        status.state for status in heard.of("status") if status.source == "inside"
+    }
+
+
+def test_an_ambiguous_name_is_explained():
+    backend = StubbornBackend("USB one", "USB two")
+    with pytest.raises(SourceLostError, match="give more of the name"):
+        Microphone("usb", None, portaudio.PortAudio(lambda: backend)).check()

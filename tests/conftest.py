@@ -1,0 +1,54 @@
+import os
+
+import pytest
+import soundfile
+from hypothesis import settings
+
+from streamsed.detection.model import load_model
+from tests.support import servers, sounds
+from tests.support.processes import Processes
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["STREAMSED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def private_data_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def home():
+    return load_model("home")
+
+
+@pytest.fixture(scope="session")
+def alarm_wav(tmp_path_factory):
+    path = tmp_path_factory.mktemp("audio") / "alarm.wav"
+    soundfile.write(path, sounds.alarm_scene(), sounds.RATE)
+    return path
+
+
+@pytest.fixture
+def processes(tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.end_all()
+
+
+@pytest.fixture
+def pulse(processes):
+    with servers.Pulse(processes) as server:
+        yield server
+
+
+@pytest.fixture
+def broker(processes):
+    with servers.Broker(processes) as server:
+        yield server

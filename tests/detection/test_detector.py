@@ -1,0 +1,162 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamsed
+from streamsed.detection.engines.choice import Compute
+from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.selection import Adjustment, Selection, resolve
+from streamsed.synthesis.decoys import coloured_noise
+from streamsed.synthesis.demo import SCRIPT, demo_scene
+from tests.support import sounds
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return streamsed.Detector(device="cpu")
+
+
+def events(detector, samples, rate=16_000, cuts=()):
+    messages = [
+        m for part in np.split(samples, sorted(cuts)) for m in detector.push(part, sample_rate=rate)
+    ]
+    return [
+        (m.label, m.onset, m.offset, m.detected_at)
+        for m in messages + detector.flush()
+        if m.type == "offset"
+    ]
+
+
+def test_it_hears_an_alarm_and_knows_when(alarm_wav):
+    (event,) = streamsed.detect(alarm_wav)
+    assert event.label == "smoke_alarm"
+    assert event.onset == pytest.approx(sounds.ALARM_ONSET_S, abs=0.2)
+    assert event.offset == pytest.approx(sounds.ALARM_OFFSET_S, abs=0.6)
+
+
+def test_it_hears_the_demo(detector):
+    expected = [
+        (sound, pytest.approx(start_s, abs=0.4))
+        for start_s, sound, *_ in SCRIPT
+        if sound != "thuds"
+    ]
+    assert [event[:2] for event in events(detector, demo_scene())] == expected
+
+
+@settings(max_examples=12)
+@given(st.lists(st.integers(0, 22 * 44_100), max_size=30))
+def test_any_chunking_gives_the_same_events(detector, cuts):
+    """Field report 14."""
+    mono = soxr.resample(sounds.scene(22, (17.3, sounds.pulses(3))), 16_000, 44_100)
+    stereo = np.stack([mono, -0.5 * mono], 1)
+    whole = events(detector, stereo, 44_100)
+    assert [event[:2] for event in whole] == [("smoke_alarm", pytest.approx(17.3, abs=0.3))]
+    assert events(detector, stereo, 44_100, [*cuts, 763_000, 763_001]) == whole
+
+
+@pytest.mark.parametrize("level_dbfs", [-70, -60, -50, -40, -30, -20])
+def test_steady_noise_raises_nothing(detector, level_dbfs):
+    """Field report 12."""
+    rng, elapsed = np.random.default_rng(level_dbfs + 100), np.arange(30 * 16_000) / 16_000
+    noises = {f"1/f^{exponent}": coloured_noise(rng, 30, exponent) for exponent in (0, 1, 2)}
+    noises |= {"zeros": 0 * elapsed, "dc": 0 * elapsed + 1}
+    for hz in (50, 60):
+        noises[f"hum {hz}"] = np.sqrt(2) * np.sin(2 * np.pi * hz * elapsed)
+        noises[f"buzz {hz}"] = sum(np.sin(2 * np.pi * hz * n * elapsed) / n for n in range(1, 10))
+    raised = {
+        name: events(detector, noise * 10 ** (level_dbfs / 20)) for name, noise in noises.items()
+    }
+    assert raised == {name: [] for name in noises}
+
+
+def test_integers_channels_and_damage_change_nothing(detector):
+    samples = sounds.alarm_scene()
+    damaged = samples.astype(np.float64)
+    damaged[[100, 200, 300]] = np.nan, np.inf, -np.inf
+    forms = [
+        (samples * 32767).astype(np.int16),
+        np.stack([0 * samples, samples, samples], 1),
+        samples + 0.3,
+        damaged,
+    ]
+    (expected,) = events(detector, samples)
+    for form in forms:
+        assert events(detector, form) == [pytest.approx(expected, abs=0.17)]
+
+
+def test_flush_closes_an_open_event_at_the_true_end(detector):
+    (onset,) = detector.push(sounds.endless_alarm(2.45))
+    (offset,) = detector.flush()
+    assert (offset.id, offset.offset, offset.reason, offset.seq) == (
+        onset.id,
+        2.45,
+        "end_of_input",
+        1,
+    )
+    assert detector.flush() == []
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: streamsed.Detector(labels=["smoke"]), "smoke_alarm"),
+        (lambda: streamsed.Detector(device="gpu"), "device"),
+        (lambda: streamsed.Detector("hom"), "did you mean 'home'"),
+        (lambda: streamsed.Detector().push(np.zeros((2, 16_000))), r"shaped \(samples, channels\)"),
+        (lambda: streamsed.Detector().push(np.zeros(10), sample_rate=16), "sample rate"),
+    ],
+)
+def test_mistakes_are_explained(attempt, message):
+    with pytest.raises(streamsed.StreamsedError, match=message):
+        attempt()
+
+
+@pytest.mark.parametrize("name", ["model.json", "model.onnx", "weights.safetensors"])
+@pytest.mark.parametrize("damage", ["cut", "missing"])
+def test_a_damaged_model_is_named(home, tmp_path, name, damage):
+    file = shutil.copytree(home.folder, tmp_path / "model") / name
+    file.write_bytes(file.read_bytes()[:-100]) if damage == "cut" else file.unlink()
+    with pytest.raises(streamsed.StreamsedError, match=r"is damaged|has no model\.json"):
+        streamsed.Detector(file.parent)
+
+
+def test_a_newer_model_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "model.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(streamsed.StreamsedError, match="upgrade"):
+        streamsed.Detector(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("rule", "count"),
+    [
+        ({}, 0),
+        ({"above_dbfs": -30}, 1),
+        ({"above_dbfs": -10}, 0),
+        ({"above_floor_db": 20}, 1),
+        ({"above_floor_db": 40}, 0),
+    ],
+)
+def test_loud_fires_on_level_alone(home, rule, count):
+    rulebook = resolve(home.spec, Selection(rules={"loud": Adjustment(**rule)}))
+    found = Pipeline(home, Compute(device="cpu"), rulebook).run(
+        [sounds.scene(9, (4, sounds.hiss(1, 0.1)))]
+    )
+    assert [(e.onset, e.offset) for e in found if e.label == "loud"] == [
+        pytest.approx((4, 5), abs=0.17)
+    ] * count
+
+
+def test_detection_imports_nothing_heavy(alarm_wav):
+    script = (
+        "import sys, streamsed, streamsed.cli.serving, streamsed.training.teaching.teach\n"
+        "assert streamsed.detect(sys.argv[1], device='cpu')\n"
+        "print(*{'torch', 'librosa', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, alarm_wav], text=True) == "\n"

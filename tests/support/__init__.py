@@ -1,0 +1,1 @@
+"""What tests and benchmarks build on: sounds, child processes and real servers, on loopback."""
