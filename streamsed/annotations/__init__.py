@@ -1,0 +1,1 @@
+"""Reading data sets and label files, for training and for evaluation."""

@@ -1,0 +1,60 @@
+"""What every kind of data set is read into."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+
+class Span(NamedTuple):
+    label: str
+    onset: float
+    offset: float
+
+
+class Clip(msgspec.Struct, frozen=True):
+    path: Path
+    labels: tuple[str, ...] = ()
+    spans: tuple[Span, ...] = ()  # where the labels have times
+    split: str = "train"  # or "validation" or "test"
+    fold: int | None = None
+    group: str = ""  # clips cut from one recording share it, and stay on one side of a split
+    kind: str = "event"  # or "background" or "room"
+    sound: str = ""  # a finer class than the label, which unlabelled clips have too
+    may_contain: tuple[str, ...] = ()
+
+    @property
+    def category(self) -> str:
+        return self.labels[0] if self.labels else self.sound
+
+
+def labels_of(clips: Iterable[Clip]) -> list[str]:
+    return sorted({label for clip in clips for label in clip.labels})
+
+
+def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:
+    """Split by group into (kept, held out), with about `share` of each category held out."""
+    rng = np.random.default_rng(seed)
+    sizes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for clip in clips:
+        sizes[clip.category][_group(clip)] += 1
+    held: set[str] = set()
+    for _, groups in sorted(sizes.items()):
+        total = sum(groups.values())
+        count = sum(size for group, size in groups.items() if group in held)
+        for group in rng.permutation(sorted(groups)).tolist():
+            most = max(1.5 * share * total, 1 if total > 2 else 0)
+            if count < share * total and group not in held and count + groups[group] <= most:
+                held.add(group)
+                count += groups[group]
+    return (
+        [clip for clip in clips if _group(clip) not in held],
+        [clip for clip in clips if _group(clip) in held],
+    )
+
+
+def _group(clip: Clip) -> str:
+    return clip.group or str(clip.path)

@@ -1,0 +1,169 @@
+"""Recognising a data set by its layout, and matching its labels to its audio."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.label_files import Entry, clip_key, read_entries, require_entries
+from streamsed.annotations.tables import plain
+from streamsed.audio.files import find_audio_files
+from streamsed.errors import StreamsedError, UsageError, unknown_name
+
+# Where a data set keeps its table, as published.
+_TABLES = (
+    "clips.csv",
+    "meta/esc50.csv",
+    "esc50.csv",
+    "metadata/UrbanSound8K.csv",
+    "UrbanSound8K.csv",
+)
+_SPLITS = {"": "train", "train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("validation", "valid", "val", "dev"), "validation")
+_KINDS = ("event", "background", "room")
+_UNLABELLED_FOLDERS = {"_other": "event", "_background": "background", "_rooms": "room"}
+
+
+def read_dataset(path: Path, audio: Path | None = None) -> list[Clip]:
+    """Read a label file or a folder. `audio` is where the recordings are, if not beside the labels.
+
+    Clips whose audio is missing are listed too.
+    """
+    if not path.exists():
+        raise UsageError(f"{path} does not exist; give a label file or a folder of clips")
+    if path.is_file():
+        return _from_entries(require_entries(path), path, audio)
+    for name in _TABLES:
+        if (path / name).is_file():
+            return read_dataset(path / name, audio or path)
+    recordings = find_audio_files(path)
+    tracks = {recording: track for recording in recordings if (track := _track_of(recording))}
+    clips = _from_tracks(tracks) if tracks else _from_folders(path, recordings)
+    if not any(clip.labels for clip in clips):
+        raise UsageError(
+            f"{path} has no labelled clips; "
+            "give a label file, or put the clips in one folder per class, "
+            "or an Audacity label track beside each"
+        )
+    return _in_one_case(clips)
+
+
+def _track_of(recording: Path) -> Path | None:
+    tracks = (
+        recording.with_suffix(suffix) for suffix in (".txt", ".TXT", recording.suffix + ".txt")
+    )
+    return next((track for track in tracks if track.is_file()), None)
+
+
+def _from_tracks(tracks: dict[Path, Path]) -> list[Clip]:
+    return [_clip(recording, read_entries(track)) for recording, track in tracks.items()]
+
+
+def _from_folders(root: Path, recordings: Sequence[Path]) -> list[Clip]:
+    clips = []
+    for recording in recordings:
+        folders = recording.relative_to(root).parts[:-1]
+        split = "train"
+        if len(folders) > 1 and folders[0].casefold() in _SPLITS:
+            split, folders = _SPLITS[folders[0].casefold()], folders[1:]
+        if folders and folders[0] in _UNLABELLED_FOLDERS:
+            clips.append(
+                Clip(
+                    recording, split=split, kind=_UNLABELLED_FOLDERS[folders[0]], sound=folders[-1]
+                )
+            )
+        elif folders:
+            clips.append(
+                Clip(recording, (plain(folders[0]),), split=split, sound=plain(folders[0]))
+            )
+    return clips
+
+
+def _in_one_case(clips: list[Clip]) -> list[Clip]:
+    counts = Counter(label for clip in clips for label in clip.labels)
+    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    return [
+        msgspec.structs.replace(
+            clip,
+            labels=tuple(spelling[label.casefold()] for label in clip.labels),
+            spans=tuple(
+                span._replace(label=spelling[span.label.casefold()]) for span in clip.spans
+            ),
+        )
+        for clip in clips
+    ]
+
+
+def _from_entries(entries: list[Entry], table: Path, audio: Path | None) -> list[Clip]:
+    root = audio or table.parent
+    if audio is None and root.name in ("meta", "metadata"):
+        root = root.parent
+    by_file: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_file[entry.file or table.name].append(entry)
+    finder = _AudioFinder(root)
+    return [_clip(finder.find(file, rows[0]), rows) for file, rows in by_file.items()]
+
+
+def _clip(path: Path, entries: Sequence[Entry]) -> Clip:
+    fields = entries[0].fields if entries else {}
+    split, kind = fields.get("split", "").casefold(), fields.get("kind", "").casefold() or "event"
+    fold = fields.get("fold", "").removesuffix(".0").removesuffix(",0")
+    if split not in _SPLITS:
+        raise entries[0].row.error(unknown_name("split", split, ("train", "validation", "test")))
+    if kind not in _KINDS:
+        raise entries[0].row.error(unknown_name("kind", kind, _KINDS))
+    if fold and not fold.isdecimal():
+        raise entries[0].row.error(f"{fold!r} is not a fold; write a whole number")
+    certain = [
+        entry
+        for entry in entries
+        if entry.label and entry.fields.get("status", "").casefold() != "maybe"
+    ]
+    labels = tuple(dict.fromkeys(entry.label for entry in certain))
+    doubtful = dict.fromkeys(
+        entry.label for entry in entries if entry.label and entry.label not in labels
+    )
+    return Clip(
+        path,
+        labels,
+        tuple(Span(entry.label, *entry.times) for entry in certain if entry.times),
+        _SPLITS[split],
+        int(fold) if fold else None,
+        fields.get("group", ""),
+        kind,
+        fields.get("sound") or (labels[0] if labels else ""),
+        (*fields.get("may_contain", "").split(), *doubtful),
+    )
+
+
+class _AudioFinder:
+    """Finds a row's recording by its path or else, anywhere below the root, by its name."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._by_key: dict[str, list[Path]] | None = None
+
+    def find(self, file: str, entry: Entry) -> Path:
+        stated = self._root / file.replace("\\", "/")
+        if entry.file and os.path.isfile(stated):
+            return stated
+        if self._by_key is None:
+            self._by_key = defaultdict(list)
+            for path in find_audio_files(self._root):
+                self._by_key[clip_key(path.name)].append(path)
+        key = clip_key(file)
+        # DCASE's download script prefixes a Y; copies of ESC-50 may lack the class number.
+        for candidate in (key, f"Y{key}", key.removesuffix(f"-{entry.fields.get('target')}")):
+            found = self._by_key.get(candidate, [])
+            if len({path.parent for path in found}) > 1:
+                raise StreamsedError(
+                    f"{entry.row.path}, line {entry.row.line}: "
+                    f"{file!r} could be {found[0]} or {found[1]}; give its path"
+                )
+            if found:
+                return found[0]
+        return stated

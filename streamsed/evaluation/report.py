@@ -1,0 +1,86 @@
+"""All figures of one evaluation, as data and as a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from streamsed.evaluation import metrics
+from streamsed.evaluation.metrics import Pair
+from streamsed.evaluation.sides import respell
+from streamsed.terminal import printable
+
+
+def evaluate(pairs: Sequence[Pair], best_labels: Sequence[str] = ()) -> dict[str, Any]:
+    """`best_labels` are a model's highest tags, one for each pair."""
+    spellings: dict[str, str] = {}
+    for side in (0, 1):
+        for pair in pairs:
+            respell(pair[side], spellings)
+    labels = sorted(
+        {
+            label
+            for pair in pairs
+            for side in pair
+            for label in side.tags | {span.label for span in side.spans}
+        }
+    )
+    report: dict[str, Any] = {"recordings": len(pairs), "tagging": metrics.tagging(pairs, labels)}
+    if best_labels and all(len(reference.tags) == 1 for reference, _ in pairs):
+        right = sum(
+            spellings.get(best.casefold()) in pair[0].tags
+            for best, pair in zip(best_labels, pairs, strict=True)
+        )
+        report["accuracy"] = right / len(pairs)
+    if any(reference.spans for reference, _ in pairs):
+        report["segment_based"] = metrics.segment_based(pairs, labels)
+        report["event_based"] = metrics.event_based(pairs, labels)
+    report["alerts"] = metrics.alerts(pairs, labels)
+    return report
+
+
+_COLUMNS = (
+    ("tag\nP", "tagging", "precision", "{:.1%}"),
+    ("tag\nR", "tagging", "recall", "{:.1%}"),
+    ("tag\nF", "tagging", "f", "{:.1%}"),
+    ("1 s\nF", "segment_based", "f", "{:.1%}"),
+    ("1 s\nER", "segment_based", "error_rate", "{:.2f}"),
+    ("event\nF", "event_based", "f", "{:.1%}"),
+    ("false\n/h", "alerts", "false_alarms_per_hour", "{:.1f}"),
+    ("delay\ns", "alerts", "median_delay_s", "{:.2f}"),
+)
+
+
+def as_table(report: dict[str, Any]) -> Table:
+    caption = f"{report['recordings']} recordings" + (
+        f", accuracy {report['accuracy']:.1%}" if "accuracy" in report else ""
+    )
+    table = Table(
+        box=box.SIMPLE_HEAD, caption=caption, collapse_padding=True, pad_edge=False, show_edge=False
+    )
+    table.add_column("label", overflow="fold")
+    columns = [column for column in _COLUMNS if column[1] in report]
+    for title, *_ in columns:
+        table.add_column(title, justify="right", no_wrap=True)
+
+    def add_row(name: str, sections: dict[str, Any], style: str = "") -> None:
+        values = [(sections[section].get(key), form) for _, section, key, form in columns]
+        table.add_row(
+            Text(printable(name)),
+            *("-" if value is None else form.format(value) for value, form in values),
+            style=style,
+        )
+
+    names = {section for _, section, _, _ in columns}
+    for label in report["tagging"]["classes"]:
+        add_row(label, {name: report[name]["classes"][label] for name in names})
+    table.add_section()
+    add_row(
+        "overall (micro)",
+        {name: report[name].get("micro") or report[name]["overall"] for name in names},
+        "bold",
+    )
+    add_row("class mean (macro)", {name: report[name].get("macro", {}) for name in names}, "bold")
+    return table

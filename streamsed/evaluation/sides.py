@@ -1,0 +1,134 @@
+"""The two sides of an evaluation: the reference, and what a model or a predictions file says."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.label_files import clip_key, place_in_video, read_entries
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.audio.files import read_blocks
+from streamsed.detection.interpreter import Reading
+from streamsed.detection.pipeline import Pipeline
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.evaluation.metrics import Annotation, Pair
+
+log = logging.getLogger(__name__)
+
+
+def reference_of(clip: Clip) -> Annotation:
+    place = place_in_video(clip.path.name)
+    anywhere = {*clip.may_contain, *clip.labels} - {span.label for span in clip.spans}
+    return Annotation(
+        set(clip.labels),
+        list(clip.spans),
+        [Span(label, 0, np.inf) for label in anywhere],
+        duration_s=place[1] - place[0] if place else None,
+    )
+
+
+def listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
+    """What the streaming path makes of a recording, and the label that it tags highest."""
+    readings: list[Reading] = []
+    events = pipeline.run([samples], readings)
+    detected_at = {
+        Span(event.label, event.onset, event.offset): event.detected_at for event in events
+    }
+    said = Annotation(
+        spans=list(detected_at), detected_at=detected_at, duration_s=len(samples) / SAMPLE_RATE
+    )
+    if not readings:
+        return said, ""
+    # The first whole window, or the whole of a shorter clip, and every window after it.
+    tags = np.concatenate([reading.tags for reading in readings])
+    highest = tags[min(len(tags), pipeline.model.spec.window_slices) - 1 :].max(0)
+    by_label = dict(zip(pipeline.interpreter.columns, highest.tolist(), strict=True))
+    rules = pipeline.interpreter.rulebook.rules
+    with_events = {event.label for event in events}
+    said.tags = {
+        name
+        for name, rule in rules.items()
+        if (by_label[name] > rule.tag if rule.tag else name in with_events)
+    }
+    return said, max(rules, key=by_label.__getitem__, default="")
+
+
+def read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
+    """One annotation for each reference clip. Recordings are matched by name, or by path if names
+    repeat.
+    """
+    indices: dict[str, list[int]] = defaultdict(list)
+    for index, clip in enumerate(clips):
+        indices[clip_key(clip.path.name)].append(index)
+    annotations = [Annotation() for _ in clips]
+    entries, strangers = read_entries(path), []
+    for entry in entries:
+        key = clip_key(entry.file or path.name)
+        found = indices.get(key) or indices.get(f"Y{key}") or indices.get(key.removeprefix("Y"), [])
+        if not entry.file and len(clips) == 1:  # one Audacity track against another
+            found = [0]
+        if len(found) > 1:
+            found = [
+                index
+                for index in found
+                if clips[index].path.parent.name == Path(entry.file).parent.name
+            ]
+            if len(found) != 1:
+                raise entry.row.error(
+                    f"several reference clips are named {key!r}; give its folder too"
+                )
+        if not found:
+            strangers.append(entry)
+        elif entry.label:
+            annotation = annotations[found[0]]
+            annotation.tags.add(entry.label)
+            if entry.times:
+                annotation.spans.append(span := Span(entry.label, *entry.times))
+                if entry.fields.get("detected_at"):
+                    annotation.detected_at[span] = entry.row.seconds(entry.fields["detected_at"])
+    if strangers and len(strangers) == len(entries):
+        raise UsageError(
+            f"{path} names no recording of the reference ({strangers[0].file!r} is its "
+            "first); check both files"
+        )
+    if strangers:
+        log.warning(
+            "left out %d predictions for recordings that the reference lacks, such as %r",
+            len(strangers),
+            strangers[0].file,
+        )
+    return annotations
+
+
+def measure_durations(clips: Sequence[Clip], pairs: Sequence[Pair]) -> None:
+    """False alarms per hour need every recording's length. Without one, the others are not read."""
+    for clip, (reference, _) in zip(clips, pairs, strict=True):
+        try:
+            reference.duration_s = (
+                reference.duration_s or sum(map(len, read_blocks(clip.path))) / SAMPLE_RATE
+            )
+        except StreamsedError:
+            return
+
+
+def keep_labels(annotation: Annotation, labels: Sequence[str]) -> None:
+    wanted = {label.casefold() for label in labels}
+    annotation.tags = {label for label in annotation.tags if label.casefold() in wanted}
+    annotation.spans = [span for span in annotation.spans if span.label.casefold() in wanted]
+
+
+def respell(annotation: Annotation, spellings: dict[str, str]) -> None:
+    """Write labels as `spellings` does, whose keys are case-folded. New ones are added to it."""
+
+    def spelled(label: str) -> str:
+        return spellings.setdefault(label.casefold(), label)
+
+    annotation.tags = {spelled(label) for label in sorted(annotation.tags)}
+    annotation.spans = [span._replace(label=spelled(span.label)) for span in annotation.spans]
+    annotation.maybes = [span._replace(label=spelled(span.label)) for span in annotation.maybes]
+    annotation.detected_at = {
+        span._replace(label=spelled(span.label)): at for span, at in annotation.detected_at.items()
+    }

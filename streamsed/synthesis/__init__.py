@@ -1,0 +1,1 @@
+"""Sounds made from nothing, for labels with few recordings and for the demo."""

@@ -1,0 +1,131 @@
+"""Synthesised sounds that must raise nothing, so that being synthetic tells a network nothing."""
+
+import numpy as np
+
+from streamsed.synthesis.signals import (
+    Random,
+    Signal,
+    arranged,
+    band_noise,
+    burst,
+    faded,
+    filtered,
+    harmonics,
+    log_uniform,
+    normalised,
+    struck,
+    timbre,
+    times,
+    wander,
+)
+
+
+def notes(rng: Random) -> Signal:
+    """A few plucked or blown notes and chords."""
+    root_hz, step_s = log_uniform(rng, 110, 700), log_uniform(rng, 0.1, 0.5)
+    amplitudes, plucked = timbre(rng, rng.uniform(0.7, 2.2), count=12), rng.random() < 0.6
+    decay_s, parts = log_uniform(rng, 0.1, 0.7), []
+    for beat in np.cumsum(rng.choice([0, 1, 1, 1, 2], rng.integers(4, 10))):
+        pitch_hz = root_hz * 2 ** (rng.choice([0, 2, 4, 5, 7, 9, 11, 12, 14, 16]) / 12)
+        if plucked:
+            modes = [
+                (pitch_hz * n, height, decay_s / n**0.6) for n, height in enumerate(amplitudes, 1)
+            ]
+            note = struck(rng, modes, min(1.5, 4 * decay_s))
+        else:
+            vibrato = 1 + 0.006 * np.sin(35 * times(step_s * 1.1))
+            note = faded(harmonics(pitch_hz * vibrato, amplitudes), 0.04, 0.05)
+        parts.append((beat * step_s, note * rng.uniform(0.5, 1)))
+    return arranged(parts)
+
+
+def chirps(rng: Random) -> Signal:
+    """Birdsong and squeaks: an alarm's pitch without its steadiness."""
+    centre_hz, length_s = log_uniform(rng, 1900, 6000), log_uniform(rng, 0.04, 0.35)
+    slope, parts, start_s = rng.normal(0, 0.25), [], 0.0
+    for _ in range(rng.integers(1, 9)):
+        elapsed = times(length_s * rng.uniform(0.6, 1.4))
+        bend = slope * (elapsed / length_s - 0.5) + 0.06 * wander(rng, len(elapsed), 25)
+        tone = harmonics(
+            centre_hz * np.exp(bend + rng.normal(0, 0.08)), [1, log_uniform(rng, 0.01, 0.3)]
+        )
+        parts.append((start_s, tone * np.hanning(len(tone)) * rng.uniform(0.3, 1)))
+        start_s += float(elapsed[-1]) + log_uniform(rng, 0.02, 0.4)
+    return arranged(parts)
+
+
+def clinks(rng: Random) -> Signal:
+    """Cutlery, cups and pan lids, which ring but do not break."""
+    lowest_hz, decay_s = log_uniform(rng, 700, 4000), log_uniform(rng, 0.015, 0.25)
+    frequencies = [lowest_hz, *rng.uniform(lowest_hz, 8000, 6)]
+    parts = []
+    for start_s in np.cumsum(rng.exponential(0.3, rng.integers(1, 7))):
+        modes = [(hz, log_uniform(rng, 0.1, 1), decay_s * lowest_hz / hz) for hz in frequencies]
+        force = log_uniform(rng, 0.2, 1)
+        parts += [
+            (start_s, force * struck(rng, modes, 0.8)),
+            (start_s, force * burst(rng, 0.004, 300, 6000)),
+        ]
+    return arranged(parts)
+
+
+def thuds(rng: Random) -> Signal:
+    """Steps and things put down: a knock's dullness without its pace."""
+    lowest_hz, decay_s = log_uniform(rng, 45, 400), log_uniform(rng, 0.01, 0.07)
+    parts = []
+    for start_s in np.cumsum(rng.uniform(0.5, 0.9, rng.choice([1, 1, 2, 4]))):
+        modes = [
+            (lowest_hz * log_uniform(rng, 1, 8), rng.random(), decay_s * rng.uniform(0.3, 1))
+            for _ in range(10)
+        ]
+        scrape = log_uniform(rng, 0.1, 1) * burst(
+            rng, log_uniform(rng, 0.003, 0.04), 100, log_uniform(rng, 500, 6000)
+        )
+        parts += [(start_s, struck(rng, modes, 0.4)), (start_s + rng.uniform(0, 0.03), scrape)]
+    return arranged(parts)
+
+
+def motor(rng: Random) -> Signal:
+    """Fans, pumps and drills that spin up, whine and stop."""
+    duration_s = rng.uniform(1.5, 4)
+    elapsed = times(duration_s)
+    speed = (
+        1
+        - np.exp(-elapsed / log_uniform(rng, 0.03, 0.6)) * 0.7
+        + 0.008 * wander(rng, len(elapsed), 5)
+    )
+    whine = harmonics(
+        log_uniform(rng, 45, 500) * speed, timbre(rng, rng.uniform(0, 1), count=30) ** 2
+    )
+    rush = band_noise(rng, duration_s, log_uniform(rng, 50, 900), log_uniform(rng, 900, 8000))
+    return faded(normalised(whine) + log_uniform(rng, 0.4, 3) * rush, 0.08, 0.2)
+
+
+def coloured_noise(rng: Random, duration_s: float, exponent: float) -> Signal:
+    """Power falling as 1 / f ** exponent: 0 is white, 1 pink and 2 brown."""
+    white = rng.standard_normal(len(times(duration_s)))
+    return normalised(filtered(white, lambda hz: np.maximum(hz, 20) ** (-exponent / 2)))
+
+
+def steady_noise(rng: Random) -> Signal:
+    """Hiss and rumble, at times with mains hum."""
+    noise = coloured_noise(rng, 7, rng.choice([0, 1, 2, rng.uniform(-0.5, 2.5)]))
+    if rng.random() < 0.6:
+        return noise
+    mains_hz = np.full(len(noise), rng.choice([50.0, 60.0, 100.0, 120.0]))
+    hum = harmonics(
+        mains_hz, timbre(rng, rng.uniform(0.5, 4), rng.random() < 0.5, int(rng.integers(1, 30)))
+    )
+    mix: Signal = normalised(hum) + log_uniform(rng, 1e-4, 1) * noise
+    return mix
+
+
+def room(rng: Random) -> Signal:
+    """An impulse response: the direct sound, then a tail whose highs die first."""
+    decay_s = log_uniform(rng, 0.02, 0.13)
+    tail = arranged(
+        [(0.004, burst(rng, decay_s, 60, 1500)), (0.004, burst(rng, decay_s * 0.6, 1500, 7000))]
+    )
+    response: Signal = tail / np.linalg.norm(tail) * log_uniform(rng, 0.3, 3)
+    response[0] = 1
+    return response

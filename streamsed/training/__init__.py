@@ -1,0 +1,1 @@
+"""Making models: data sets, scenes, training loops, calibration, teaching."""

@@ -1,0 +1,67 @@
+"""What rooms and cheap microphones do to a waveform, and where in it the sound is."""
+
+import numpy as np
+import numpy.typing as npt
+import soxr
+
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+
+Flags = npt.NDArray[np.bool_]
+
+ENERGY_HOP = 320
+ENERGY_HOP_S = ENERGY_HOP / SAMPLE_RATE
+
+
+def change_speed(samples: Floats, factor: float) -> Floats:
+    faster: Floats = soxr.resample(samples, round(SAMPLE_RATE * factor), SAMPLE_RATE, "LQ")
+    return faster
+
+
+def reverberate(samples: Floats, response: Floats) -> Floats:
+    """Put a sound in a room without delaying it. The result is longer by the room's tail."""
+    direct = int(np.argmax(np.abs(response) > 0.5 * np.abs(response).max()))
+    response = response[max(0, direct - 8) : direct + SAMPLE_RATE]
+    length = len(samples) + len(response) - 1
+    size = -(-length // 8192) * 8192
+    spectrum = np.fft.rfft(samples, size) * np.fft.rfft(response / np.linalg.norm(response), size)
+    return np.fft.irfft(spectrum)[:length].astype(np.float32)
+
+
+def telephone(samples: Floats) -> Floats:
+    """Through 8 kHz mu-law, as many cameras send it."""
+    narrow = np.clip(soxr.resample(samples, SAMPLE_RATE, 8000), -1, 1)
+    codes = np.round(127 * np.sign(narrow) * np.log1p(255 * np.abs(narrow)) / np.log(256))
+    decoded = np.sign(codes) * np.expm1(np.abs(codes) / 127 * np.log(256)) / 255
+    wide: Floats = soxr.resample(decoded.astype(np.float32), 8000, SAMPLE_RATE)
+    return wide
+
+
+def frame_power(samples: Floats, hop: int = ENERGY_HOP) -> Floats:
+    """The power of each hop, without DC."""
+    padded = np.pad(samples, (0, -len(samples) % hop), "edge")
+    power: Floats = padded.reshape(-1, hop).var(1) + 1e-14
+    return power
+
+
+def sounding(power: Floats) -> Flags:
+    """The frames of a clip that hold its sound: near its peak, and clear of its own noise."""
+    smooth = np.convolve(power, np.ones(3) / 3)[1:-1]
+    peak, noise = smooth.max(), np.percentile(smooth, 10)
+    flags: Flags = smooth >= max(peak / 100, min(4 * noise, peak / 16))
+    return flags
+
+
+def runs(flags: Flags, bridge: int = 0) -> list[tuple[int, int]]:
+    """(start, end) of each run of True, joining those that are at most `bridge` apart."""
+    where = np.flatnonzero(flags)
+    if not len(where):
+        return []
+    breaks = np.flatnonzero(np.diff(where) > bridge + 1)
+    starts, ends = where[np.r_[0, breaks + 1]], where[np.r_[breaks, -1]] + 1
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def at_level(samples: Floats, level_dbfs: float) -> Floats:
+    """Scale a clip so that its sounding part has this RMS level."""
+    power = frame_power(samples)
+    return samples * float(10 ** (level_dbfs / 20) / np.sqrt(power[sounding(power)].mean()))

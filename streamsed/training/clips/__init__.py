@@ -1,0 +1,1 @@
+"""Weak-label training on whole clips, as in the paper."""

@@ -1,0 +1,70 @@
+"""From clips to an ensemble, by the paper's procedure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamsed.annotations.clips import Clip, labels_of
+from streamsed.detection.features import LogMel
+from streamsed.detection.model import Label
+from streamsed.detection.rules import SENSITIVITIES
+from streamsed.errors import StreamsedError
+from streamsed.training.cache import report_skipped
+from streamsed.training.clips.loop import best_epochs, fit
+from streamsed.training.clips.windows import Windows
+from streamsed.training.recipes import ClipTraining, Recipe
+from streamsed.training.run import Run
+from streamsed.training.saving import Trained
+from streamsed.training.teaching.negatives import Sample
+
+_NEGATIVE_WINDOWS = 200
+
+
+def train_on_clips(
+    recipe: Recipe,
+    training: ClipTraining,
+    kept: Sequence[Clip],
+    held: Sequence[Clip],
+    log_mel: LogMel,
+    run: Run,
+    identity: str,
+) -> Trained | None:
+    """Only the leading process returns a result."""
+    with run.one_per_machine_first():
+        windows, validation = (
+            Windows(
+                [clip for clip in clips if clip.kind != "room"],
+                log_mel,
+                recipe.architecture.frames_per_slice,
+            )
+            for clips in (kept, held)
+        )
+    if run.leads:
+        report_skipped(windows.skipped + validation.skipped, run.folder / "skipped.txt")
+    if not len(windows) or not len(validation):
+        raise StreamsedError(
+            f"none of the {'validation' if len(windows) else 'training'} clips can be "
+            "read; say where they are with --audio"
+        )
+    present = set().union(*windows.labels)
+    names = [label for label in labels_of(kept) if label in present]
+    if not names:
+        raise StreamsedError(
+            "none of the labelled clips can be read; say where they are with --audio"
+        )
+    members = fit(recipe, training, names, windows, validation, run, identity)
+    if not run.leads:
+        return None
+    epochs = best_epochs(run.history[: recipe.epochs], training.best_epochs)
+    summary = (
+        f"Trained on {len(windows)} windows with clip labels alone, and validated on "
+        f"{len(validation)}. "
+        f"Predictions are averaged over epochs {', '.join(map(str, epochs))}. "
+        "Every sensitivity has the recipe's rule."
+    )
+    sample = range(0, len(windows), max(1, len(windows) // _NEGATIVE_WINDOWS))
+    labels = [Label(name, dict.fromkeys(SENSITIVITIES, training.rule)) for name in names]
+    slices = windows.frames // recipe.architecture.frames_per_slice
+    kinds = [names.index(min(present)) if present else -1 for present in windows.labels]
+    samples = (Sample(windows.read([index])[0], np.full(slices, kinds[index])) for index in sample)
+    return Trained(members, labels, summary, samples)

@@ -1,0 +1,98 @@
+"""Clips as log-mel windows, cached on disk and memory-mapped."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from streamsed.annotations.clips import Clip
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.detection.features import LogMel
+from streamsed.detection.model import WINDOW_S
+from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+
+_VERSION = 1
+
+
+class _Index(msgspec.Struct):
+    windows: list[tuple[int, int, int]]  # the clip, the window's first frame in it, and its length
+    skipped: list[str]
+
+
+class Windows:
+    """A long clip gives several windows. Short ones are padded with silence when they are read."""
+
+    def __init__(self, clips: Sequence[Clip], log_mel: LogMel, frames_per_slice: int) -> None:
+        self._settings = log_mel.settings
+        self._frame_s = self._settings.hop_samples / SAMPLE_RATE
+        longest = int(WINDOW_S / self._frame_s) // frames_per_slice * frames_per_slice
+        key = [
+            _VERSION,
+            [clip.path.resolve() for clip in clips],
+            file_stamps(clips),
+            self._settings,
+            longest,
+        ]
+        folder = cached_folder(
+            "windows", key, lambda draft: _extract(clips, log_mel, longest, draft)
+        )
+        index = msgspec.json.decode((folder / "index.json").read_bytes(), type=_Index)
+        self.skipped = index.skipped
+        self.labels = [
+            self._labels(clips[clip], first, length) for clip, first, length in index.windows
+        ]
+        self._bounds = np.cumsum([0, *(length for _, _, length in index.windows)])
+        self.frames = (
+            -(-int(np.diff(self._bounds).max(initial=0)) // frames_per_slice) * frames_per_slice
+        )
+        if index.windows:
+            self._log_mel = np.memmap(folder / "log_mel", np.float16, "r").reshape(
+                -1, self._settings.bands
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def read(self, indices: Sequence[int]) -> Floats:
+        batch = np.full(
+            (len(indices), self.frames, self._settings.bands), self._settings.floor_db, np.float32
+        )
+        for row, index in zip(batch, indices, strict=True):
+            stored = self._log_mel[self._bounds[index] : self._bounds[index + 1]]
+            row[: len(stored)] = stored
+        return batch
+
+    def batches(self, size: int) -> Iterator[range]:
+        return (range(start, min(len(self), start + size)) for start in range(0, len(self), size))
+
+    def mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each band, over all real frames."""
+        sums = np.zeros((2, self._settings.bands))
+        for start in range(0, len(self._log_mel), 1 << 16):
+            part = self._log_mel[start : start + (1 << 16)].astype(np.float64)
+            sums += part.sum(0), (part * part).sum(0)
+        mean, mean_square = sums / len(self._log_mel)
+        return mean, np.sqrt(np.maximum(mean_square - mean * mean, 1.0))
+
+    def _labels(self, clip: Clip, first: int, length: int) -> set[str]:
+        start_s, end_s = first * self._frame_s, (first + length) * self._frame_s
+        untimed = set(clip.labels) - {span.label for span in clip.spans}
+        return untimed | {
+            span.label for span in clip.spans if span.onset < end_s and span.offset >= start_s
+        }
+
+
+def _extract(clips: Sequence[Clip], log_mel: LogMel, longest: int, folder: Path) -> None:
+    index = _Index([], [])
+    with (folder / "log_mel").open("wb") as file:
+        for clip, samples in readable_clips(clips, "extracting features", index.skipped):
+            frames = log_mel.to_db(log_mel.whole_power(samples)).astype(np.float16)
+            if not len(frames):
+                index.skipped.append(f"{clips[clip].path}: it is shorter than one frame")
+            for first in range(0, len(frames), longest):
+                window = frames[first : first + longest]
+                if first == 0 or len(window) >= longest // 4:
+                    file.write(window.tobytes())
+                    index.windows.append((clip, first, len(window)))
+    (folder / "index.json").write_bytes(msgspec.json.encode(index))

@@ -1,0 +1,113 @@
+"""Training recipes: everything but the data that a model is rebuilt from."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from streamsed.audio.conditioning import SAMPLE_RATE
+from streamsed.detection.features import FeatureSettings
+from streamsed.detection.rules import Rule
+from streamsed.errors import UsageError, unknown_name
+from streamsed.networks.architecture import Architecture, Share
+from streamsed.shipped import find_recipe
+from streamsed.synthesis.catalogue import SYNTHESISERS
+from streamsed.textfiles import Settings, convert_settings, read_toml
+
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+Weight = Annotated[float, Meta(ge=0)]
+
+
+class Synthesised(Settings, frozen=True):
+    sound: str
+    count: Count
+    label: str = ""
+    share: Share = 0.3  # of the label's draws, where it has recordings too
+    may_contain: tuple[str, ...] = ()
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sound not in SYNTHESISERS:
+            raise ValueError(unknown_name("synthesised sound", self.sound, SYNTHESISERS))
+
+
+class Packaged(Settings, frozen=True):
+    """Sounds from a Debian package."""
+
+    package: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.+-]+$")]
+    files: str  # a regular expression, searched for in each path
+    label: str = ""
+    sound: str = ""
+    may_contain: tuple[str, ...] = ()
+
+
+class SceneTraining(Settings, frozen=True):
+    """Targets per slice, on scenes that are mixed afresh for every batch."""
+
+    steps_per_epoch: Count = 500
+    scene_slices: Count = 40
+    weight_decay: Weight = 0.05
+    label_seconds: Positive = 2400  # of varied copies to prepare for each label
+    sound_seconds: Positive = 500  # and for each unlabelled sound
+    labelled_share: Share = 0.55
+    hard_negative_weight: Weight = 4.0
+    sound_loss_weight: Weight = 0.3
+    band_masks: Annotated[int, Meta(ge=0)] = 1
+    validation_minutes: Count = 240
+    synthesised: tuple[Synthesised, ...] = ()
+    packaged: tuple[Packaged, ...] = ()
+
+
+class ClipTraining(Settings, frozen=True):
+    """The paper's training: one set of labels for each whole clip."""
+
+    rule: Rule
+    decay: Positive = 0.9
+    decay_epochs: Count = 2
+    best_epochs: Count = 5
+
+
+class Recipe(Settings, frozen=True):
+    features: FeatureSettings
+    architecture: Architecture
+    epochs: Count
+    batch_size: Count
+    learning_rate: Positive
+    seed: Annotated[int, Meta(ge=0)] = 0
+    validation_share: Share = 0.15
+    scenes: SceneTraining | None = None
+    clips: ClipTraining | None = None
+
+    def __post_init__(self) -> None:
+        if (self.scenes is None) == (self.clips is None):
+            raise ValueError("a recipe needs either a [scenes] or a [clips] table")
+        if self.scenes and not self.architecture.causal:
+            raise ValueError("[scenes] needs an architecture with causal = true")
+
+    @property
+    def slice_s(self) -> float:
+        return self.architecture.frames_per_slice * self.features.hop_samples / SAMPLE_RATE
+
+
+def read_recipe(path: Path) -> Recipe:
+    return convert_settings(_read_extended(path, ()), Recipe, path)
+
+
+def _read_extended(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """`extends` names a shipped recipe or a file beside this one, whose settings are the defaults."""
+    table = read_toml(path)
+    if "extends" not in table:
+        return table
+    name = str(table.pop("extends"))
+    parent = path.parent / name if (path.parent / name).is_file() else find_recipe(name)
+    if parent.resolve() in children:
+        raise UsageError(f"{path} extends itself; remove one `extends`")
+    return _merged(_read_extended(parent, (*children, path.resolve())), table)
+
+
+def _merged(defaults: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+    both = {
+        key for key in table if isinstance(table[key], dict) and isinstance(defaults.get(key), dict)
+    }
+    return defaults | table | {key: _merged(defaults[key], table[key]) for key in both}

@@ -1,0 +1,56 @@
+"""Writing a trained network as a model folder."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from streamsed.detection.features import FeatureSettings, design_filters
+from streamsed.detection.model import (
+    FILTERS_KEY,
+    GRAPH_FILE,
+    LESSONS_FILE,
+    TAUGHT_FILE,
+    WEIGHTS_FILE,
+    Label,
+    Spec,
+    write_spec,
+)
+from streamsed.networks.export import export_graph
+from streamsed.networks.network import Network
+from streamsed.networks.step import Step
+from streamsed.training.teaching.negatives import Sample
+
+
+class Trained(NamedTuple):
+    members: list[Network]
+    labels: list[Label]
+    summary: str  # Markdown, for the card
+    samples: Iterable[Sample]  # varied training sound, from which `teach` gets its negatives
+
+
+def save_model(
+    folder: Path, members: Sequence[Network], labels: Sequence[Label], features: FeatureSettings
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {
+        name: value.cpu().contiguous()
+        for name, value in nn.ModuleList(members).state_dict().items()
+    }
+    weights[FILTERS_KEY] = torch.from_numpy(design_filters(features))
+    # As bytes, since save_file makes a file that only its owner can read.
+    (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
+    export_graph(Step(members), folder / GRAPH_FILE)
+    for name in (TAUGHT_FILE, LESSONS_FILE):  # they belong to the trunk that was here before
+        (folder / name).unlink(missing_ok=True)
+    spec = Spec(
+        features=features,
+        architecture=members[0].architecture,
+        members=len(members),
+        outputs=len(labels),
+        labels=tuple(labels),
+    )
+    write_spec(spec, folder)

@@ -1,0 +1,1 @@
+"""Strong-label training on scenes that are mixed afresh for every batch."""

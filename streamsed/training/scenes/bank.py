@@ -1,0 +1,159 @@
+"""Varied copies of every training sound as mel power, so that mixing a scene costs little."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamsed.annotations.clips import Clip
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.detection.features import LogMel
+from streamsed.progress import progress
+from streamsed.synthesis import decoys
+from streamsed.synthesis.catalogue import synthesise
+from streamsed.synthesis.signals import Random, log_uniform
+from streamsed.training.acoustics import change_speed, frame_power, reverberate, runs, sounding
+from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+from streamsed.training.recipes import SceneTraining, Synthesised
+
+log = logging.getLogger(__name__)
+
+SILENT, UNSURE, SOUNDING = 0, 1, 2
+
+_VERSION = 1
+_MAX_COPY_S = 10
+_MAX_COPIES = 60
+_PAUSE_S = 0.35
+
+
+class Copy(NamedTuple):
+    power: Floats  # [frame, band], with a mean sum of 1 over the sounding frames
+    activity: np.ndarray  # [frame] of SILENT, UNSURE or SOUNDING
+
+
+class Sound(NamedTuple):
+    clip: Clip
+    copies: list[Copy]
+    synthetic_share: float = 0.0  # above 0 for a synthesised sound
+
+
+def recorded_sounds(
+    clips: Sequence[Clip],
+    rooms: Sequence[Floats],
+    training: SceneTraining,
+    log_mel: LogMel,
+    seed: int,
+) -> list[Sound]:
+    """Rare classes get more copies of each clip."""
+    sizes = Counter(clip.category for clip in clips)
+
+    def copies() -> Iterator[tuple[int, Copy]]:
+        for index, samples in readable_clips(clips, "preparing clips", []):
+            clip, rng = clips[index], np.random.default_rng([seed, index])
+            if len(samples) < SAMPLE_RATE // 20 or not samples.std() > 0:
+                continue
+            budget_s = training.label_seconds if clip.labels else training.sound_seconds
+            duration_s = len(samples) / SAMPLE_RATE
+            count = max(
+                budget_s / sizes[clip.category] / np.clip(duration_s, 3, _MAX_COPY_S),
+                duration_s / 8,
+                2,
+            )
+            for number in range(min(round(count), _MAX_COPIES)):
+                start = rng.integers(max(1, len(samples) - _MAX_COPY_S * SAMPLE_RATE))
+                part = samples[start : start + _MAX_COPY_S * SAMPLE_RATE]
+                speed = float(np.exp(rng.uniform(-0.2, 0.2))) if number else 1.0
+                yield index, _prepare(change_speed(part, speed), rooms, log_mel, rng)
+
+    key = [
+        clips,
+        file_stamps(clips),
+        len(rooms),
+        training.label_seconds,
+        training.sound_seconds,
+        seed,
+    ]
+    stored = _stored("clips", key, copies, log_mel)
+    return [Sound(clips[index], found) for index, found in stored.items()]
+
+
+def synthesised_sounds(
+    entry: Synthesised, rooms: Sequence[Floats], log_mel: LogMel, seed: int
+) -> Sound:
+    def copies() -> Iterator[tuple[int, Copy]]:
+        rng = np.random.default_rng([seed, *entry.sound.encode()])
+        for _ in progress(range(entry.count), f"synthesising {entry.sound}"):
+            yield 0, _prepare(synthesise(entry.sound, rng), rooms, log_mel, rng)
+
+    # One example in the key makes a changed synthesiser renew the cache.
+    examples = [float(synthesise(entry.sound, np.random.default_rng(n)).std()) for n in range(20)]
+    stored = _stored(entry.sound, [entry.count, len(rooms), seed, examples], copies, log_mel)
+    return Sound(synthetic_clip(entry), stored[0], entry.share)
+
+
+def synthetic_clip(entry: Synthesised) -> Clip:
+    return Clip(
+        Path(entry.sound),
+        labels=(entry.label,) if entry.label else (),
+        sound=entry.label or entry.sound,
+        kind="background" if entry.background else "event",
+        may_contain=entry.may_contain,
+    )
+
+
+def _prepare(dry: Floats, rooms: Sequence[Floats], log_mel: LogMel, rng: Random) -> Copy:
+    hop = log_mel.settings.hop_samples
+    wet = np.pad(dry, (0, 2 * hop))
+    if rng.random() < 0.55:
+        response = (
+            rooms[int(rng.integers(len(rooms)))]
+            if rooms and rng.random() < 0.7
+            else decoys.room(rng)
+        )
+        wet = reverberate(wet, response.astype(np.float32))[: len(dry) + SAMPLE_RATE // 2]
+    if rng.random() < 0.12:
+        limit = np.abs(wet).max() * log_uniform(rng, 0.1, 0.7)
+        wet = np.clip(wet, -limit, limit)
+    power = log_mel.whole_power(wet)
+    # The dry sound tells when it happens: the room's ringing is no part of the event.
+    energy = frame_power(dry, hop)[: len(power)]
+    loud = sounding(energy)
+    activity = np.full(len(power), SILENT, np.int8)
+    activity[: len(energy)][energy > energy.max() / 3000] = UNSURE
+    for start, end in runs(loud, round(_PAUSE_S * SAMPLE_RATE / hop)):
+        activity[start:end] = SOUNDING
+    return Copy(power / (power[: len(loud)][loud].sum(1).mean() + 1e-20), activity)
+
+
+def _stored(
+    name: str, key: object, copies: Callable[[], Iterable[tuple[int, Copy]]], log_mel: LogMel
+) -> dict[int, list[Copy]]:
+    def build(folder: Path) -> None:
+        index = []
+        with (
+            (folder / "power").open("wb") as powers,
+            (folder / "activity").open("wb") as activities,
+        ):
+            for owner, copy in copies():
+                powers.write(copy.power.astype(np.float32).tobytes())
+                activities.write(copy.activity.tobytes())
+                index.append((owner, len(copy.power)))
+        (folder / "index.json").write_bytes(msgspec.json.encode(index))
+
+    folder = cached_folder(f"bank-{name}", [_VERSION, log_mel.settings, key], build)
+    index = msgspec.json.decode((folder / "index.json").read_bytes())
+    found: dict[int, list[Copy]] = {}
+    if index:
+        power = np.asarray(np.memmap(folder / "power", np.float32, "r")).reshape(
+            -1, log_mel.settings.bands
+        )
+        activity, start = np.fromfile(folder / "activity", np.int8), 0
+        for owner, length in index:
+            rows = slice(start, start + length)
+            found.setdefault(owner, []).append(Copy(power[rows], activity[rows]))
+            start += length
+    return found

@@ -1,0 +1,138 @@
+"""Fitting each label's event rules on validation scenes."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.pipeline import finished
+from streamsed.detection.rules import Rule, Sensitivity
+from streamsed.detection.tracker import Tracker
+from streamsed.evaluation.tally import Tally
+from streamsed.progress import progress
+from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
+
+# False alerts an hour, over all labels, in validation scenes far busier than a home.
+BUDGETS: dict[Sensitivity, float] = {"low": 1.0, "normal": 11.0, "high": 40.0}
+
+_THRESHOLD_LOGITS = np.arange(-1.0, 6.1, 0.25)
+_SMOOTHING_SLICES = (1, 2, 3, 5, 8)
+_SURE_MARGIN = 2.0  # in logits
+_GAP_S = 1.6
+_DELAY_COST = 0.06  # F1 given up for each second of median delay
+
+
+class Fit(NamedTuple):
+    rule: Rule
+    tally: Tally
+
+
+def calibrate(
+    scores: Floats, truths: Sequence[Truth], labels: Sequence[str], slice_s: float
+) -> dict[Sensitivity, dict[str, Fit]]:
+    """`scores` are [minute, slice, label].
+
+    A false alert has one price for all labels, raised until the sensitivity's budget is met, so
+    the budget goes to the labels that find the most with it.
+    """
+    hours = max(1, sum(truth.everyday for truth in truths)) / 60
+    grids = {
+        label: [
+            [
+                Fit(rule, count(rule, label, scores[:, :, labels.index(label)], truths, slice_s))
+                for rule in row
+            ]
+            for row in _candidates(slice_s)
+        ]
+        for label in progress(labels, "calibrating")
+    }
+    values = {label: _values(grid) for label, grid in grids.items()}
+    fits: dict[Sensitivity, dict[str, Fit]] = {}
+    for sensitivity, budget in BUDGETS.items():
+        for price in np.geomspace(0.001, 30, 150):
+            chosen = {}
+            for label, (merit, rate) in values.items():
+                cost = 0 if label in EVERYDAY_LABELS else price
+                row, column = np.unravel_index(np.argmax(merit - cost * rate), merit.shape)
+                chosen[label] = grids[label][row][column]
+            if (
+                sum(
+                    fit.tally.false_everyday
+                    for label, fit in chosen.items()
+                    if label not in EVERYDAY_LABELS
+                )
+                <= budget * hours
+            ):
+                break
+        fits[sensitivity] = {label: _unbiased(fit) for label, fit in chosen.items()}
+    return fits
+
+
+def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice_s: float) -> Tally:
+    """Run the real tracker over one label's scores [minute, slice]."""
+    tally, tracker = Tally(), Tracker([label], {label: rule}, slice_s)
+    for minute, truth in zip(scores, truths, strict=True):
+        detections = []
+        if minute.max() >= rule.on:
+            tracker.reset()
+            detections = finished(
+                tracker.push(minute[:, None], minute[:, None]) + tracker.flush("ended")
+            )
+        events, maybes = (
+            [span for span in spans if span.label == label]
+            for spans in (truth.events, truth.maybes)
+        )
+        tally.add(detections, events, maybes, truth.everyday)
+    return tally
+
+
+def _candidates(slice_s: float) -> list[list[Rule]]:
+    def score(logit: float) -> float:
+        return round(float(1 / (1 + np.exp(-logit))), 3)
+
+    return [
+        [
+            Rule(
+                on=score(logit),
+                off=score(min(logit - 1, 0)),
+                sure=score(max(logit, 1) + _SURE_MARGIN),
+                smoothing_s=round(slices * slice_s, 3),
+                gap_s=_GAP_S,
+            )
+            for logit in _THRESHOLD_LOGITS
+        ]
+        for slices in _SMOOTHING_SLICES
+    ]
+
+
+def _values(grid: list[list[Fit]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each rule's merit and false alerts, averaged with its neighbours', since few clips make both
+    jumpy.
+    """
+    tallies = [[fit.tally for fit in row] for row in grid]
+    merit = np.array(
+        [[t.f1 - _DELAY_COST * median(t.delays_s or [0]) for t in row] for row in tallies]
+    )
+    rate = np.array(
+        [[t.false_everyday + 0.3 * (t.false - t.false_everyday) for t in row] for row in tallies]
+    )
+    kernel = np.array([1, 2, 3, 2, 1]) / 9
+    merit, rate = (
+        np.array([np.convolve(np.pad(row, 2, "edge"), kernel, "valid") for row in table])
+        for table in (merit, rate)
+    )
+    return merit, rate
+
+
+def _unbiased(fit: Fit) -> Fit:
+    """Shift onsets and offsets by their median error."""
+    onset_s, offset_s = (
+        round(float(np.clip(-median(errors or [0]), -0.7, 0.2)), 2)
+        for errors in (fit.tally.onset_errors_s, fit.tally.offset_errors_s)
+    )
+    return Fit(
+        msgspec.structs.replace(fit.rule, onset_shift_s=onset_s, offset_shift_s=offset_s), fit.tally
+    )

@@ -1,0 +1,51 @@
+"""Extra sounds from Debian packages, unpacked into the cache without being installed."""
+
+import logging
+import re
+import subprocess
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from streamsed.annotations.clips import Clip
+from streamsed.audio.files import find_audio_files
+from streamsed.training.cache import cached_folder
+from streamsed.training.recipes import Packaged
+
+log = logging.getLogger(__name__)
+
+
+def packaged_clips(entries: Sequence[Packaged]) -> list[Clip]:
+    """The first entry that matches a file labels it. A package that cannot be had is left out."""
+    clips: dict[Path, Clip] = {}
+    for package in dict.fromkeys(entry.package for entry in entries):
+        try:
+            folder = cached_folder(f"debian-{package}", package, partial(_unpack, package))
+        except (OSError, subprocess.CalledProcessError):
+            log.warning(
+                "training without the sounds of %s: `apt-get download %s` failed", package, package
+            )
+            continue
+        for path in find_audio_files(folder):
+            name = path.relative_to(folder).as_posix()
+            entry = next(
+                (e for e in entries if e.package == package and re.search(e.files, name)), None
+            )
+            if entry:
+                clips[path] = Clip(
+                    path,
+                    labels=(entry.label,) if entry.label else (),
+                    sound=entry.sound or entry.label or package,
+                    may_contain=entry.may_contain,
+                    # Numbered takes are usually of one performer.
+                    group=f"{package}:{re.sub(r'[-_.0-9]+$', '', path.stem)}",
+                )
+    return list(clips.values())
+
+
+def _unpack(package: str, folder: Path) -> None:
+    log.info("fetching Debian's %s", package)
+    subprocess.run(["apt-get", "download", package], cwd=folder, check=True, capture_output=True)
+    for archive in list(folder.glob("*.deb")):
+        subprocess.run(["dpkg-deb", "-x", archive, folder], check=True, capture_output=True)
+        archive.unlink()

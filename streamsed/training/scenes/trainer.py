@@ -1,0 +1,122 @@
+"""From clips to a calibrated model, by way of mixed scenes."""
+
+from collections.abc import Sequence
+from statistics import mean, median
+
+import numpy as np
+
+from streamsed.annotations.clips import Clip, labels_of
+from streamsed.detection.features import LogMel
+from streamsed.detection.model import Label
+from streamsed.detection.rules import Sensitivity
+from streamsed.errors import StreamsedError
+from streamsed.training.cache import readable_clips, report_skipped
+from streamsed.training.recipes import Recipe, SceneTraining
+from streamsed.training.run import Run
+from streamsed.training.saving import Trained
+from streamsed.training.scenes.bank import recorded_sounds, synthesised_sounds
+from streamsed.training.scenes.calibration import Fit, calibrate
+from streamsed.training.scenes.loop import fit, score_scenes
+from streamsed.training.scenes.mixer import Mixer
+from streamsed.training.scenes.validation import EVERYDAY_LABELS, validation_scenes
+from streamsed.training.teaching.negatives import Sample
+
+_EXPERIMENTAL_F1 = 0.5
+_NEGATIVE_SCENES = 3000
+
+
+def train_on_scenes(
+    recipe: Recipe,
+    training: SceneTraining,
+    kept: Sequence[Clip],
+    held: Sequence[Clip],
+    log_mel: LogMel,
+    run: Run,
+    identity: str,
+) -> Trained | None:
+    """Only the leading process returns a result."""
+    with run.one_per_machine_first():
+        skipped: list[str] = []
+        rooms = [
+            samples
+            for _, samples in readable_clips(
+                [c for c in kept if c.kind == "room"], "reading rooms", skipped
+            )
+        ]
+        clips = [clip for clip in kept if clip.kind != "room"]
+        sounds = recorded_sounds(clips, rooms, training, log_mel, recipe.seed)
+        prepared = {sound.clip.path for sound in sounds}
+        skipped += [
+            f"{clip.path}: it is missing, unreadable or silent"
+            for clip in clips
+            if clip.path not in prepared
+        ]
+        if run.leads:
+            report_skipped(skipped, run.folder / "skipped.txt")
+        if not sounds:
+            raise StreamsedError(
+                "none of the training clips can be read; say where they are with --audio"
+            )
+        sounds += [
+            synthesised_sounds(entry, rooms, log_mel, recipe.seed) for entry in training.synthesised
+        ]
+        validation = validation_scenes(held, training, log_mel, recipe.seed)
+    names = labels_of(sound.clip for sound in sounds)
+    mixer = Mixer(sounds, names, training, log_mel, recipe.architecture.frames_per_slice)
+    network = fit(recipe, training, names, mixer, validation, run, identity)
+    if not run.leads:
+        return None
+    scores = score_scenes(network, validation.log_mel)
+    fits = calibrate(scores, validation.truths, names, recipe.slice_s)
+    synthesised = {entry.label for entry in training.synthesised}
+    labels = [
+        Label(
+            name,
+            {sensitivity: chosen[name].rule for sensitivity, chosen in fits.items()},
+            experimental=fits["normal"][name].tally.f1 < _EXPERIMENTAL_F1,
+            synthesised=name in synthesised,
+        )
+        for name in names
+    ]
+    hours = max(1, sum(truth.everyday for truth in validation.truths)) / 60
+    summary = (
+        f"Trained on scenes mixed from {len(prepared)} clips. "
+        f"{_validation_tables(fits, hours, validation.recordings)}"
+    )
+    rng = np.random.default_rng(recipe.seed)
+    scenes = min(_NEGATIVE_SCENES, recipe.epochs * training.steps_per_epoch * recipe.batch_size)
+    samples = (
+        Sample(scene.log_mel, scene.sounds) for scene in (mixer.scene(rng) for _ in range(scenes))
+    )
+    return Trained([network], labels, summary, samples)
+
+
+def _validation_tables(
+    fits: dict[Sensitivity, dict[str, Fit]], hours: float, recordings: dict[str, int]
+) -> str:
+    lines = [
+        "The rules were fitted on scenes of held-out clips, so these figures flatter them.\n",
+        "| Sensitivity | Macro F1 | False alerts an hour | Median delay |",
+        "| --- | --- | --- | --- |",
+    ]
+    for sensitivity, chosen in fits.items():
+        tallies = [fit.tally for fit in chosen.values()]
+        false = sum(
+            fit.tally.false_everyday for name, fit in chosen.items() if name not in EVERYDAY_LABELS
+        )
+        delay_s = median([delay for tally in tallies for delay in tally.delays_s] or [0])
+        lines.append(
+            f"| {sensitivity} | {mean(t.f1 for t in tallies):.3f} | {false / hours:.1f} | "
+            f"{delay_s:.2f} s |"
+        )
+    lines += [
+        "",
+        "| Label | Real clips | Events | Found | False | F1 |",
+        "| --- | --- | --- | --- | --- | --- |",
+    ]
+    for name, (_, tally) in fits["normal"].items():
+        lines.append(
+            f"| {name} | {recordings.get(name, 0)} | {tally.events} | {tally.found} | "
+            f"{tally.false} | {tally.f1:.2f} |"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,87 @@
+"""Long scenes of held-out clips, on which training is watched and event rules are fitted."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamsed.annotations.clips import Clip, Span
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.features import LogMel
+from streamsed.progress import progress
+from streamsed.synthesis.catalogue import synthesise
+from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+from streamsed.training.recipes import SceneTraining
+from streamsed.training.scenes.bank import synthetic_clip
+from streamsed.training.soundscapes import Palette, Take, compose, pick
+
+EVERYDAY_LABELS = ("speech", "music")  # heard all day, and no cause for an alert
+
+_VERSION = 1
+_ENOUGH_RECORDINGS = 8
+
+
+class Truth(msgspec.Struct):
+    events: list[Span]
+    maybes: list[Span]
+    everyday: bool  # nothing in it should raise an alert
+
+
+class Validation(NamedTuple):
+    log_mel: Floats  # [minute, frame, band]
+    truths: list[Truth]
+    recordings: dict[str, int]  # how many real clips stand behind each label
+
+
+def validation_scenes(
+    clips: Sequence[Clip], training: SceneTraining, log_mel: LogMel, seed: int
+) -> Validation:
+    """Every other minute has events of all labels, and the rest are everyday life."""
+
+    def build(folder: Path) -> None:
+        rng = np.random.default_rng([seed, 1])
+        takes = [
+            (clips[index], samples)
+            for index, samples in readable_clips(clips, "reading validation clips", [])
+        ]
+        for entry in training.synthesised:
+            real = sum(entry.label in clip.labels for clip in clips)
+            if entry.label and real < _ENOUGH_RECORDINGS:
+                takes += [
+                    (synthetic_clip(entry), synthesise(entry.sound, rng)) for _ in range(real or 60)
+                ]
+        palette = Palette(takes)
+        everyday_labels = [label for label in EVERYDAY_LABELS if label in palette.labelled]
+
+        def draw(labels: list[str], labelled_share: float) -> Take:
+            if labels and (rng.random() < labelled_share or not palette.unlabelled):
+                return pick(palette.labelled[rng.choice(labels)], rng)
+            return pick(palette.unlabelled, rng)
+
+        features, truths = [], []
+        for minute in progress(range(training.validation_minutes), "mixing validation scenes"):
+            everyday = bool(minute % 2 and (palette.unlabelled or everyday_labels))
+            menu = (everyday_labels, 0.25) if everyday else (sorted(palette.labelled), 0.85)
+            scape = compose(palette, lambda menu=menu: draw(*menu), rng)  # type: ignore[misc]
+            features.append(log_mel.to_db(log_mel.whole_power(scape.samples)))
+            truths.append(Truth([] if everyday else scape.events, scape.maybes, everyday))
+        np.save(folder / "log_mel.npy", np.stack(features))
+        (folder / "truths.json").write_bytes(msgspec.json.encode(truths, enc_hook=float))
+
+    synthesised = [(entry.sound, entry.label) for entry in training.synthesised if entry.label]
+    key = [
+        _VERSION,
+        clips,
+        file_stamps(clips),
+        synthesised,
+        training.validation_minutes,
+        log_mel.settings,
+        seed,
+    ]
+    folder = cached_folder("validation", key, build)
+    truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
+    labels = {span.label for truth in truths for span in truth.events}
+    recordings = {label: sum(label in clip.labels for clip in clips) for label in labels}
+    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, recordings)

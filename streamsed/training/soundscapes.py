@@ -1,0 +1,114 @@
+"""Recordings with known events, mixed from clips as waveforms, to validate and test on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.annotations.clips import Clip, Span
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.synthesis.decoys import coloured_noise
+from streamsed.synthesis.signals import Random
+from streamsed.training.acoustics import (
+    ENERGY_HOP,
+    ENERGY_HOP_S,
+    at_level,
+    frame_power,
+    reverberate,
+    runs,
+    sounding,
+)
+
+Take = tuple[Clip, Floats]
+
+_PAUSE_S = 1.5  # a longer one splits a clip into two events
+
+
+class Soundscape(NamedTuple):
+    samples: Floats
+    events: list[Span]
+    maybes: list[Span]  # neither required nor false
+
+
+class Palette:
+    """Decoded clips, sorted by the part that they can play."""
+
+    def __init__(self, takes: Sequence[Take]) -> None:
+        self.labelled: dict[str, list[Take]] = defaultdict(list)
+        self.unlabelled: list[Take] = []
+        self.backgrounds: list[Take] = []
+        self.rooms: list[Floats] = []
+        for clip, samples in takes:
+            if clip.kind == "room":
+                self.rooms.append(samples)
+            elif len(samples) < SAMPLE_RATE // 20 or not samples.std() > 0:
+                continue
+            elif clip.kind == "background":
+                self.backgrounds.append((clip, samples))
+            elif clip.labels:
+                self.labelled[clip.labels[0]].append((clip, samples))
+            else:
+                self.unlabelled.append((clip, samples))
+
+
+def pick(takes: Sequence[Take], rng: Random) -> Take:
+    return takes[int(rng.integers(len(takes)))]
+
+
+def compose(
+    palette: Palette,
+    draw: Callable[[], Take],
+    rng: Random,
+    duration_s: float = 60,
+    pause_s: tuple[float, float] = (1, 4),
+    snr_db: tuple[float, float] = (6, 24),
+    background_dbfs: tuple[float, float] = (-62, -36),
+) -> Soundscape:
+    """Clips from `draw`, one after another over a background; half of the time in a room."""
+    length = round(duration_s * SAMPLE_RATE)
+    floor_dbfs = rng.uniform(*background_dbfs)
+    room = (
+        palette.rooms[rng.integers(len(palette.rooms))]
+        if palette.rooms and rng.random() < 0.5
+        else None
+    )
+    events: list[Span] = []
+    maybes: list[Span] = []
+    if palette.backgrounds:
+        clip, loop = pick(palette.backgrounds, rng)
+        loop = np.roll(np.concatenate([loop, loop[::-1]]), -rng.integers(len(loop)))
+        maybes += [Span(label, 0, duration_s) for label in clip.labels + clip.may_contain]
+    else:
+        loop = coloured_noise(rng, duration_s, 1).astype(np.float32)
+    mix = np.resize(loop, length) * float(10 ** (floor_dbfs / 20) / loop.std())
+    start_s = rng.uniform(*pause_s)
+    while start_s < duration_s - 1:
+        clip, samples = draw()
+        dry = _excerpt(samples, min(6, duration_s - start_s), rng)
+        wet = at_level(
+            dry if room is None else reverberate(dry, room), floor_dbfs + rng.uniform(*snr_db)
+        )
+        start = round(start_s * SAMPLE_RATE)
+        mix[start : start + len(wet)] += wet[: length - start]
+        end_s = start_s + len(dry) / SAMPLE_RATE
+        for first, end in runs(sounding(frame_power(dry)), round(_PAUSE_S / ENERGY_HOP_S)):
+            events += [
+                Span(label, start_s + first * ENERGY_HOP_S, start_s + end * ENERGY_HOP_S)
+                for label in clip.labels
+            ]
+        maybes += [Span(label, start_s, end_s) for label in clip.labels + clip.may_contain]
+        start_s = end_s + rng.uniform(*pause_s)
+    return Soundscape(mix / max(1, float(np.abs(mix).max())), events, maybes)
+
+
+def _excerpt(samples: Floats, longest_s: float, rng: Random) -> Floats:
+    """A stretch that starts with the sound, faded at both ends."""
+    loud = np.flatnonzero(sounding(frame_power(samples))) * ENERGY_HOP
+    longest = round(longest_s * SAMPLE_RATE)
+    starts = loud[loud <= max(loud[0], loud[-1] - longest)]
+    start = max(0, rng.choice(starts) - 2 * ENERGY_HOP)
+    part = samples[start : min(start + longest, loud[-1] + SAMPLE_RATE // 2)]
+    edge = np.minimum(np.arange(len(part)), np.arange(len(part))[::-1] / 4)
+    faded: Floats = part * np.minimum(1, edge / 80).astype(np.float32)
+    return faded

@@ -1,0 +1,1 @@
+"""Adding and correcting labels from a few examples, without PyTorch."""

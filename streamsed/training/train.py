@@ -1,0 +1,92 @@
+"""`streamsed train`: a recipe and clips in, a model folder out."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import torch
+
+from streamsed.annotations.clips import Clip, hold_out, labels_of
+from streamsed.detection.features import LogMel, design_filters
+from streamsed.detection.model import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
+from streamsed.errors import UsageError
+from streamsed.messages import check_name
+from streamsed.networks.network import Network
+from streamsed.plots.history import plot_history
+from streamsed.training.cache import digest
+from streamsed.training.clips.trainer import train_on_clips
+from streamsed.training.recipes import Recipe
+from streamsed.training.run import Run
+from streamsed.training.saving import save_model
+from streamsed.training.scenes.packages import packaged_clips
+from streamsed.training.scenes.trainer import train_on_scenes
+from streamsed.training.teaching.negatives import write_negatives
+
+log = logging.getLogger(__name__)
+
+
+def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto") -> None:
+    """Clips of the `test` split are never used. Without a `validation` split, one is held out."""
+    _check(recipe, clips, out)
+    torch.set_flush_denormal(True)  # decayed weights would otherwise slow a CPU severalfold
+    log_mel = LogMel(recipe.features, design_filters(recipe.features))
+    with Run(out, device) as run:
+        kept = [clip for clip in clips if clip.split == "train"]
+        held = [clip for clip in clips if clip.split == "validation"]
+        if recipe.scenes:
+            with run.one_per_machine_first():
+                kept += packaged_clips(recipe.scenes.packaged)
+        if not held:
+            kept, held = hold_out(kept, recipe.validation_share, recipe.seed)
+        if not labels_of(kept) or not held:
+            raise UsageError(
+                "too few labelled clips to train and validate on; give at least three of each class"
+            )
+        log.info(
+            "%d training and %d validation clips, %d labels, on %s",
+            len(kept),
+            len(held),
+            len(labels_of(kept)),
+            run.device,
+        )
+        # The paper's schedule does not depend on its length, so such a run can be prolonged.
+        fixed = msgspec.structs.replace(recipe, epochs=1) if recipe.clips else recipe
+        identity = digest([fixed, [(clip.path.name, clip.labels) for clip in kept]])
+        if recipe.scenes:
+            trained = train_on_scenes(recipe, recipe.scenes, kept, held, log_mel, run, identity)
+        elif recipe.clips:
+            trained = train_on_clips(recipe, recipe.clips, kept, held, log_mel, run, identity)
+    if trained is None:
+        return
+    save_model(out, trained.members, trained.labels, recipe.features)
+    write_negatives(load_model(out.resolve()), trained.samples)
+    plot_history(run.history, run.folder / "history.png")
+    (run.folder / "recipe.json").write_bytes(msgspec.json.format(msgspec.json.encode(recipe)))
+    (out / CARD_FILE).write_text(
+        f"# {out.resolve().name}\n\n{trained.summary}\n\n"
+        "The terms of the training data apply to these weights: "
+        "state them here before sharing the model.\n"
+    )
+    log.info("wrote %s; try it with: streamsed listen --model %s", out, out)
+
+
+def _check(recipe: Recipe, clips: Sequence[Clip], out: Path) -> None:
+    """Refuse now what would otherwise fail after hours."""
+    if out.exists() and not (out / "training").is_dir() and (out.is_file() or any(out.iterdir())):
+        kind = "holds a model" if (out / SPEC_FILE).exists() else "is not an empty folder"
+        raise UsageError(f"{out} {kind}; choose another --out")
+    labels = labels_of(clips)
+    for label in labels:
+        check_name("label", label)
+    if LOUD in labels or len(labels) > MAX_LABELS:
+        raise UsageError(
+            f"a model takes up to {MAX_LABELS} labels, none named {LOUD!r}; rename or merge classes"
+        )
+    try:
+        network = Network(recipe.architecture, recipe.features.bands, 2).eval()
+        network(torch.zeros(1, recipe.architecture.frames_per_slice, recipe.features.bands))
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(
+            f"the recipe's layers do not fit together: {str(error).splitlines()[0]}"
+        ) from error

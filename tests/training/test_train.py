@@ -1,0 +1,212 @@
+import json
+import os
+import subprocess
+import sys
+
+import msgspec
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import streamsed
+from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.datasets import read_dataset
+from streamsed.detection.model import load_model
+from streamsed.errors import UsageError
+from streamsed.shipped import find_recipe
+from streamsed.training.clips.loop import balanced_order
+from streamsed.training.clips.windows import Windows
+from streamsed.training.recipes import read_recipe
+from streamsed.training.run import Run
+from streamsed.training.scenes.calibration import calibrate
+from streamsed.training.scenes.validation import Truth
+from streamsed.training.train import train
+from tests.support import sounds
+from tests.support.processes import free_port, run
+
+PITCHES = {"low": 400, "high": 2500}
+WEAK = """
+extends = "gccaps"
+epochs = 8
+batch_size = 4
+learning_rate = 0.01
+clips.best_epochs = 2
+clips.rule.min_duration_s = 0
+architecture.primary_channels = 16
+architecture.layers = [{channels = 8, pool = [4, 2]}, {channels = 8, pool = [2, 2]}]
+"""
+SCENES = """
+extends = "home"
+epochs = 2
+batch_size = 6
+learning_rate = 0.01
+[architecture]
+primary_channels = 16
+layers = [
+  {channels = 8, kernel = [4, 5], stride = [4, 4]},
+  {channels = 16, kernel = [2, 1], stride = [2, 1], flatten = true},
+]
+[scenes]
+steps_per_epoch = 70
+scene_slices = 20
+label_seconds = 100
+validation_minutes = 4
+packaged = []
+synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
+"""
+
+
+def tone(label, seed):
+    return sounds.scene(
+        4, (0.5 + seed % 3 / 3, sounds.pulses(4, PITCHES[label] * (1 + seed / 200), 4)), seed=seed
+    )
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    for label in PITCHES:
+        for split, seeds in (("train", range(10)), ("test", range(10, 13))):
+            (root / split / label).mkdir(parents=True)
+            for seed in seeds:
+                soundfile.write(
+                    root / split / label / f"{label}{seed}.wav", tone(label, seed), 16_000
+                )
+    (root / "train/low/broken.wav").write_text("not audio")
+    (root / "weak.toml").write_text(WEAK)
+    (root / "scenes.toml").write_text(SCENES)
+    return root
+
+
+def test_the_papers_recipe_has_the_papers_settings():
+    for name in ("gccaps", "gcnn", "gcrnn"):
+        recipe = read_recipe(find_recipe(name))
+        rule = recipe.clips.rule
+        assert (
+            recipe.epochs,
+            recipe.batch_size,
+            recipe.learning_rate,
+            recipe.architecture.dropout,
+        ) == (30, 44, 0.001, 0.2)
+        assert (
+            rule.tag,
+            rule.on,
+            round(rule.gap_s / recipe.slice_s),
+            np.ceil(rule.min_duration_s / recipe.slice_s),
+        ) == (0.3, 0.6, 10, 6)
+
+
+def test_classes_are_drawn_by_the_papers_weights():
+    targets = np.repeat(np.eye(3, dtype=bool), [10, 2500, 20_000], axis=0)
+    assert targets[balanced_order(targets, 900, np.random.default_rng(0))].sum(0).tolist() == [
+        100,
+        300,
+        500,
+    ]
+
+
+def test_a_long_timed_recording_becomes_labelled_windows(tmp_path, home):
+    soundfile.write(tmp_path / "long.wav", sounds.hiss(25), 16_000)
+    windows = Windows(
+        [Clip(tmp_path / "long.wav", ("a", "b"), (Span("a", 12, 13), Span("b", 19, 22)))],
+        home.log_mel(),
+        8,
+    )
+    assert windows.labels == [set(), {"a", "b"}, {"b"}]
+
+
+def test_two_processes_learn_from_clip_labels_and_the_result_is_served(data, tmp_path):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    command = [
+        "-m",
+        "streamsed",
+        "train",
+        data / "weak.toml",
+        "--data",
+        data,
+        "--out",
+        tmp_path / "model",
+        "--device",
+        "cpu",
+    ]
+    done = subprocess.run(
+        [*launcher, *command],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env={"GLOO_SOCKET_IFNAME": "lo", **os.environ},
+    )
+    assert done.returncode == 0, done.stderr
+    assert "left out 1 missing or unreadable" in done.stderr and "broken.wav" in done.stderr
+    assert load_model(tmp_path / "model").spec.members == 2
+    assert (tmp_path / "model/training/history.png").exists()
+    report = json.loads(
+        run("evaluate", "--model", tmp_path / "model", "--data", data, "--format", "json").stdout
+    )
+    assert (report["recordings"], report["accuracy"]) == (6, 1)
+
+
+@pytest.mark.parametrize("name", ["weak", "scenes"])
+def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test_split(
+    data, tmp_path, monkeypatch, name
+):
+    recipe = msgspec.structs.replace(read_recipe(data / f"{name}.toml"), epochs=2)
+    clips = read_dataset(data)
+    train(recipe, clips, tmp_path / "whole", "cpu")
+    finish_epoch = Run.finish_epoch
+    without_test = [clip for clip in clips if clip.split != "test"]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Run, "finish_epoch", lambda *arguments: finish_epoch(*arguments) or 1 / 0)
+        train(recipe, without_test, tmp_path / "resumed", "cpu")
+    train(recipe, without_test, tmp_path / "resumed", "cpu")
+    assert (
+        load_model(tmp_path / "resumed").spec == load_model(tmp_path / "whole").spec
+    )  # with checksums
+    with pytest.raises(UsageError, match="another recipe"):
+        train(msgspec.structs.replace(recipe, seed=1), clips, tmp_path / "whole", "cpu")
+    if name == "scenes":
+        for label in PITCHES:
+            assert [
+                event.label
+                for event in streamsed.detect(
+                    data / f"test/{label}/{label}11.wav", tmp_path / "whole"
+                )
+            ] == [label]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
+@pytest.mark.parametrize("name", ["weak", "scenes"])
+def test_training_on_a_card_lowers_the_loss(data, tmp_path, name):
+    train(read_recipe(data / f"{name}.toml"), read_dataset(data), tmp_path / "model", "cuda")
+    history = json.loads((tmp_path / "model/training/history.json").read_text())
+    assert history[-1]["loss"] < history[0]["loss"]
+
+
+def test_a_folder_of_other_files_is_not_overwritten(data):
+    with pytest.raises(UsageError, match="choose another --out"):
+        train(read_recipe(data / "weak.toml"), read_dataset(data), data)
+
+
+def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
+    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 1), np.float32)
+    truths = [
+        Truth([], [], True) if minute % 2 else Truth([Span("a", 15.7, 24)], [], False)
+        for minute in range(120)
+    ]
+    scores[0::2, 100:150, 0] = rng.uniform(0.5, 0.99, (60, 1))
+    scores[1::2, 100:150, 0] = rng.uniform(0.2, 0.9, (60, 1))
+    low, normal, high = (fits["a"] for fits in calibrate(scores, truths, ["a"], 0.16).values())
+    assert low.rule.on > normal.rule.on > high.rule.on
+    assert (
+        low.tally.false <= 1 < normal.tally.false <= 15
+        and low.tally.found < normal.tally.found < high.tally.found
+    )
+    assert normal.rule.onset_shift_s == -0.3
