@@ -1,0 +1,37 @@
+PYTHON ?= python3
+LIGHT ?= .venv
+DEV ?= .venv-dev
+
+# Programs that .ci/install-tools fetches for the tests, and Debian's daemons.
+export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
+
+.PHONY: demo test lint bench
+
+demo: $(LIGHT)/.installed
+	$(LIGHT)/bin/streamsed demo
+
+test: lint
+	.ci/install-tools
+	$(DEV)/bin/pytest --numprocesses 2
+
+lint: $(DEV)/.installed-dev
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+bench: $(DEV)/.installed-dev
+	.ci/install-tools
+	$(DEV)/bin/python -m benchmarks.speed
+	$(DEV)/bin/python -m benchmarks.live
+	$(DEV)/bin/python -m benchmarks.scale
+
+$(LIGHT)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(LIGHT)
+	$(LIGHT)/bin/pip install --disable-pip-version-check --editable .
+	touch $@
+
+$(DEV)/.installed-dev: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet --disable-pip-version-check --editable ".[torch,dev]"
+	touch $@

@@ -1,0 +1,30 @@
+import contextlib
+import signal
+import sys
+import threading
+
+from streamsed.cli import options
+from streamsed.errors import UsageError
+
+
+def dashboard(
+    endpoints: options.Endpoints = None,
+    server_key: options.ServerKey = None,
+    client_key: options.ClientKey = None,
+) -> None:
+    """Watch one or more running daemons."""
+    from streamsed.dashboard.board import Board
+    from streamsed.dashboard.screen import TOPICS, show
+    from streamsed.messages import DEFAULT_ENDPOINT
+    from streamsed.outputs.subscriber import Subscriber
+
+    if not sys.stdout.isatty():
+        raise UsageError("the dashboard needs a terminal; use `streamsed subscribe` for JSON lines")
+    endpoints = endpoints or [DEFAULT_ENDPOINT]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is restored
+    with contextlib.suppress(KeyboardInterrupt):
+        show(
+            Subscriber(endpoints, TOPICS, server_key, client_key),
+            Board(endpoints),
+            threading.Event(),
+        )

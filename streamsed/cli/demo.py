@@ -1,0 +1,36 @@
+from streamsed.cli import options
+
+
+def demo(
+    speed: options.Speed = 1.0,
+    wait_for_subscriber: options.WaitForSubscriber = False,
+    model: options.Model = None,
+    labels: options.Labels = None,
+    sensitivity: options.Sensitivity = None,
+    bind: options.Bind = None,
+    mqtt: options.Mqtt = None,
+    device: options.Device = None,
+    engine: options.Engine = None,
+    threads: options.Threads = None,
+) -> None:
+    """Watch the model hear a synthesised scene. Needs no microphone."""
+    from streamsed.audio.playback import Playback
+    from streamsed.cli.serving import serve
+    from streamsed.cli.settings import gather
+    from streamsed.daemon.sources import NamedSource
+    from streamsed.synthesis.demo import demo_scene
+
+    chosen = gather(
+        None,
+        model=model,
+        labels=labels,
+        sensitivity=sensitivity,
+        bind=bind,
+        mqtt=mqtt,
+        device=device,
+        engine=engine,
+        threads=threads,
+    )
+    scene = demo_scene()
+    source = NamedSource("demo", Playback(lambda: [scene], speed, chosen.model.spec.slice_samples))
+    serve(chosen, [source], wait_for_subscriber, "a synthesised scene, heard by the real model")

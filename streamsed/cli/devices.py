@@ -1,0 +1,16 @@
+from streamsed.terminal import printable
+
+
+def devices() -> None:
+    """List the microphones, by the names that `listen mic:NAME` takes."""
+    from streamsed.audio.microphone import choose_device, input_devices
+    from streamsed.audio.portaudio import import_sounddevice
+
+    found = input_devices(import_sounddevice())
+    default = choose_device(found, "")
+    for device in found:
+        print(
+            f"{'*' if device == default else ' '} {printable(device.name)}  (channels: "
+            f"{device.channels}, {device.sample_rate} Hz)"
+        )
+    print("* is the default; any part of a name selects a device")

@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from streamsed.cli import options
+from streamsed.errors import StreamsedError, UsageError
+
+
+def evaluate(
+    data: options.Data,
+    audio: options.Audio = None,
+    predictions: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Score this label file, or `detect` output, and not a model."),
+    ] = None,
+    model: options.Model = None,
+    split: Annotated[
+        Literal["train", "validation", "test"] | None,
+        Option(help="Only this split. [default: test, if there is one]"),
+    ] = None,
+    folds: options.Folds = None,
+    labels: options.Labels = None,
+    sensitivity: options.Sensitivity = None,
+    format: Annotated[Literal["table", "json"], Option(help="How to print the figures.")] = "table",
+    device: options.Device = None,
+    engine: options.Engine = None,
+    threads: options.Threads = None,
+) -> None:
+    """Score a model, or a predictions file, against a reference."""
+    from rich.console import Console
+
+    from streamsed.annotations.clips import labels_of
+    from streamsed.annotations.datasets import read_dataset
+    from streamsed.cli.settings import gather, open_pipeline
+    from streamsed.cli.subsets import in_folds, with_labels
+    from streamsed.evaluation import report, sides
+    from streamsed.training.cache import readable_clips, report_skipped
+
+    if predictions and model:
+        raise UsageError("give either --model or --predictions")
+    everything = read_dataset(data, audio)
+    split = split or (
+        "test" if not folds and any(clip.split == "test" for clip in everything) else None
+    )
+    clips = [
+        clip
+        for clip in in_folds(with_labels(everything, labels), folds)
+        if clip.kind != "room" and split in (None, clip.split)
+    ]
+    if not clips:
+        raise UsageError("no clip of the reference is in that split and those folds; choose others")
+    best_labels = []
+    if predictions:
+        said = dict(
+            zip(
+                (clip.path for clip in everything),
+                sides.read_predictions(predictions, everything),
+                strict=True,
+            )
+        )
+        pairs = [(sides.reference_of(clip), said[clip.path]) for clip in clips]
+        sides.measure_durations(clips, pairs)
+    else:
+        pipeline = open_pipeline(
+            gather(
+                None,
+                model=model,
+                device=device,
+                engine=engine,
+                threads=threads,
+                sensitivity=sensitivity,
+            )
+        )
+        skipped: list[str] = []
+        pairs = []
+        for index, samples in readable_clips(clips, "listening", skipped):
+            heard, best_label = sides.listen_to(pipeline, samples)
+            pairs.append((sides.reference_of(clips[index]), heard))
+            best_labels.append(best_label)
+        report_skipped(skipped)
+        if not pairs:
+            raise StreamsedError(
+                "none of the reference's recordings can be read; say where they are with --audio"
+            )
+    if labels:
+        for _, system in pairs:
+            sides.keep_labels(system, labels_of(clips))
+    figures = report.evaluate(pairs, best_labels)
+    if format == "json":
+        print(json.dumps(figures, indent=1))
+    else:
+        Console().print(report.as_table(figures))

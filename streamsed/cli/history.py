@@ -1,0 +1,128 @@
+import csv
+import itertools
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from streamsed.cli import options
+from streamsed.errors import UsageError
+from streamsed.terminal import inert_cell, printable
+
+if TYPE_CHECKING:
+    from streamsed.outputs.history import Record
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_TIME_HELP = "90m, 12h or 7d ago; today; yesterday; or a local time such as 2026-03-01T18:00."
+_PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d"}
+_WIDTHS = {"time": 19, "hour": 16, "day": 10, "source": 14, "label": 14}
+
+Row = dict[str, str | float]
+
+
+def history(
+    since: Annotated[str | None, Option(metavar="TIME", help=_TIME_HELP)] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="As --since.")] = None,
+    labels: options.Labels = None,
+    sources: Annotated[str | None, Option(metavar="A,B", help="Only these sources.")] = None,
+    by: Annotated[
+        Literal["hour", "day"] | None, Option(help="Count events for each hour or day.")
+    ] = None,
+    format: Annotated[
+        Literal["table", "csv", "jsonl"], Option(help="How to print them.")
+    ] = "table",
+    config: options.Config = None,
+) -> None:
+    """Show the events that `listen` has stored."""
+    from streamsed.daemon.config import Config, read_config
+    from streamsed.outputs.history import read_history, stored_names
+
+    start, end = (
+        default if text is None else _parse_time(text)
+        for text, default in ((since, -math.inf), (until, math.inf))
+    )
+    path = (read_config(config, ("history",)) if config else Config()).history.file
+    wanted = [
+        options.split_labels(text, stored_names(path, column)) if text else []
+        for text, column in ((labels, "label"), (sources, "source"))
+    ]
+    records = read_history(path, start, end, *wanted)
+    if by:
+        _print([by, "source", "label", "events", "duration_s"], _summary(records, by), format)
+    else:
+        columns = [
+            "time",
+            "source",
+            "label",
+            "duration_s",
+            "score",
+            "reason",
+            *(["id"] if format != "table" else []),
+        ]
+        _print(columns, (_event(record, exact=format != "table") for record in records), format)
+
+
+def _parse_time(text: str) -> float:
+    text = text.strip().lower()
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text):
+        return time.time() - float(ago[1]) * _UNITS_S[ago[2]]
+    if text in ("today", "yesterday"):
+        text = (date.today() - timedelta(days=text == "yesterday")).isoformat()
+    try:
+        return datetime.fromisoformat(text.upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f"{text!r} is not a time; write {_TIME_HELP}") from None
+
+
+def _event(record: "Record", exact: bool) -> Row:
+    started = datetime.fromtimestamp(record.started).astimezone()
+    shown = started.isoformat(timespec="milliseconds") if exact else f"{started:%Y-%m-%d %H:%M:%S}"
+    return record._asdict() | {"time": shown, "reason": record.reason or "open"}
+
+
+def _summary(records: Iterable["Record"], by: str) -> Iterator[Row]:
+    for period, within in itertools.groupby(
+        records, lambda record: time.strftime(_PERIODS[by], time.localtime(record.started))
+    ):
+        durations: dict[tuple[str, str], list[float]] = {}
+        for record in within:
+            durations.setdefault((record.source, record.label), []).append(record.duration_s)
+        for (source, label), lengths in sorted(durations.items()):
+            yield {
+                by: period,
+                "source": source,
+                "label": label,
+                "events": len(lengths),
+                "duration_s": round(sum(lengths), 1),
+            }
+
+
+def _print(columns: list[str], rows: Iterator[Row], format: str) -> None:
+    first = list(itertools.islice(rows, 1))  # so that an error comes before the header
+    table = ([row[column] for column in columns] for row in itertools.chain(first, rows))
+    if format == "jsonl":
+        for values in table:
+            print(json.dumps(dict(zip(columns, values, strict=True))))
+    elif format == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(
+            [inert_cell(value) if isinstance(value, str) else value for value in values]
+            for values in table
+        )
+    elif not first:
+        print("no events match")
+    else:
+        lines: Iterable[Iterable[object]] = itertools.chain([columns], table)
+        for line in lines:
+            cells = (
+                printable(str(value)).ljust(_WIDTHS.get(column, len(column)))
+                for column, value in zip(columns, line, strict=True)
+            )
+            print("  ".join(cells).rstrip())

@@ -1,0 +1,83 @@
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from streamsed.cli import options
+from streamsed.errors import StreamsedError
+
+
+def listen(
+    sources: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[SOURCE]...",
+            help=(
+                "mic, mic:NAME, rtsp://..., http://..., or - for raw PCM. "
+                "NAME=SOURCE names one. [default: mic]"
+            ),
+        ),
+    ] = None,
+    config: options.Config = None,
+    model: options.Model = None,
+    labels: options.Labels = None,
+    sensitivity: options.Sensitivity = None,
+    bind: options.Bind = None,
+    mqtt: options.Mqtt = None,
+    channel: options.Channel = None,
+    sample_rate: Annotated[
+        int | None, Option(metavar="HZ", help="Of raw PCM. [default: 16000]")
+    ] = None,
+    channels: Annotated[int | None, Option(metavar="N", help="Of raw PCM. [default: 1]")] = None,
+    pcm_format: Annotated[
+        Literal["s16le", "s32le", "f32le", "u8"] | None, Option(help="Of raw PCM. [default: s16le]")
+    ] = None,
+    device: options.Device = None,
+    engine: options.Engine = None,
+    threads: options.Threads = None,
+) -> None:
+    """Listen to microphones, cameras or a pipe, and publish events.
+
+    Shows the dashboard on a terminal, and prints JSON lines otherwise.
+    """
+    import msgspec
+
+    from streamsed.audio.microphone import Microphone
+    from streamsed.audio.source import SourceLostError
+    from streamsed.cli.serving import serve
+    from streamsed.cli.settings import gather
+    from streamsed.daemon.sources import choose_sources, open_source
+
+    chosen = gather(
+        config,
+        live=True,
+        model=model,
+        labels=labels,
+        sensitivity=sensitivity,
+        bind=bind,
+        mqtt=mqtt,
+        device=device,
+        engine=engine,
+        threads=threads,
+    )
+    flags = {
+        "channel": channel,
+        "sample_rate": sample_rate,
+        "channels": channels,
+        "pcm_format": pcm_format,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    opened = [
+        open_source(name, msgspec.structs.replace(settings, **given))
+        for name, settings in choose_sources(sources or [], chosen.config.sources).items()
+    ]
+    for named in opened:
+        try:
+            if isinstance(named.source, Microphone):
+                named.source.check()
+        except SourceLostError as error:
+            # A microphone that was asked for may come late, as a USB one does at boot.
+            if not sources and not chosen.config.sources:
+                raise StreamsedError(
+                    f"{error}, or run `streamsed listen mic` to wait for it"
+                ) from error
+    serve(chosen, opened)

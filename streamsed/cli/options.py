@@ -1,0 +1,108 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Config = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="A TOML configuration. Flags win over it.")
+]
+Model = Annotated[
+    str | None,
+    Option(
+        "--model", metavar="NAME_OR_DIR", help="A shipped model or a model folder. [default: home]"
+    ),
+]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"] | None,
+    Option("--device", help="Where the network runs. [default: auto]"),
+]
+Engine = Annotated[
+    Literal["onnx", "torch", "window"] | None,
+    Option(
+        "--engine",
+        help="What runs it; `window` is the slow reference. [default: onnx, or torch on a card]",
+    ),
+]
+Labels = Annotated[str | None, Option("--labels", metavar="A,B", help="Only these labels.")]
+Sensitivity = Annotated[
+    Literal["low", "normal", "high"] | None,
+    Option(
+        "--sensitivity", help="Low raises fewer false alerts, high misses less. [default: normal]"
+    ),
+]
+Threads = Annotated[
+    int | None,
+    Option(
+        "--threads", metavar="N", min=1, max=256, help="CPU threads for the network. [default: 1]"
+    ),
+]
+Channel = Annotated[
+    int | None,
+    Option(
+        "--channel", metavar="N", min=1, help="Take one channel, counted from 1, and not the mix."
+    ),
+]
+Bind = Annotated[
+    str | None,
+    Option(
+        "--bind", metavar="ENDPOINT", help="Where ZeroMQ publishes. [default: tcp://127.0.0.1:5556]"
+    ),
+]
+Mqtt = Annotated[
+    str | None,
+    Option("--mqtt", metavar="URL", help="Also publish to this broker, such as mqtt://localhost."),
+]
+Speed = Annotated[
+    float, Option("--speed", metavar="X", min=0, help="1 is real time, and 0 as fast as possible.")
+]
+WaitForSubscriber = Annotated[
+    bool, Option("--wait-for-subscriber", help="Begin when another program has subscribed.")
+]
+Endpoints = Annotated[
+    list[str] | None,
+    Argument(metavar="[ENDPOINT]...", help="Daemons to follow. [default: tcp://127.0.0.1:5556]"),
+]
+ServerKey = Annotated[
+    Path | None, Option("--server-key", metavar="FILE", help="The daemon's public CURVE key.")
+]
+ClientKey = Annotated[
+    Path | None, Option("--client-key", metavar="FILE", help="This subscriber's secret CURVE key.")
+]
+Data = Annotated[
+    Path,
+    Option(
+        "--data",
+        metavar="PATH",
+        help="A label file, a published data set, or one folder per class.",
+    ),
+]
+Audio = Annotated[
+    Path | None,
+    Option("--audio", metavar="DIR", help="Where the recordings are, if not beside the labels."),
+]
+Folds = Annotated[
+    str | None, Option("--folds", metavar="1,2", help="Only the clips of these folds.")
+]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The model folder to write.")]
+
+
+def split_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def split_labels(text: str, known: list[str]) -> list[str]:
+    """DCASE's labels hold commas, so neighbours are joined again where they spell a known label."""
+    parts, labels = split_list(text), []
+    spellings = {tuple(split_list(label.casefold())): label for label in known}
+    while parts:
+        lengths = (
+            n
+            for n in range(len(parts), 0, -1)
+            if tuple(part.casefold() for part in parts[:n]) in spellings
+        )
+        count = next(lengths, 1)
+        labels.append(spellings.get(tuple(part.casefold() for part in parts[:count]), parts[0]))
+        parts = parts[count:]
+    return labels

@@ -1,0 +1,58 @@
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from streamsed.cli import options
+
+
+def replay(
+    files: Annotated[
+        list[Path],
+        Argument(metavar="FILE...", help="Recordings. Each is a source, and they play together."),
+    ],
+    speed: options.Speed = 1.0,
+    wait_for_subscriber: options.WaitForSubscriber = False,
+    config: options.Config = None,
+    model: options.Model = None,
+    labels: options.Labels = None,
+    sensitivity: options.Sensitivity = None,
+    bind: options.Bind = None,
+    mqtt: options.Mqtt = None,
+    channel: options.Channel = None,
+    device: options.Device = None,
+    engine: options.Engine = None,
+    threads: options.Threads = None,
+) -> None:
+    """Stream recordings through the daemon, as if they were live.
+
+    Writes no history, and uses MQTT only with --mqtt, as a device of its own.
+    """
+    from streamsed.audio.files import read_blocks
+    from streamsed.audio.playback import Playback
+    from streamsed.cli.serving import serve
+    from streamsed.cli.settings import gather
+    from streamsed.daemon.sources import NamedSource, unused_name
+
+    chosen = gather(
+        config,
+        model=model,
+        labels=labels,
+        sensitivity=sensitivity,
+        bind=bind,
+        mqtt=mqtt,
+        device=device,
+        engine=engine,
+        threads=threads,
+    )
+    if len(files) == 1:  # among several, a bad file is reported and the rest go on
+        next(read_blocks(files[0], channel), None)
+    sources: dict[str, NamedSource] = {}
+    for file in files:
+        name = unused_name(file.stem, sources)
+        sources[name] = NamedSource(
+            name,
+            Playback(partial(read_blocks, file, channel), speed, chosen.model.spec.slice_samples),
+        )
+    serve(chosen, list(sources.values()), wait_for_subscriber)

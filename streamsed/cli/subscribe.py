@@ -1,0 +1,26 @@
+import contextlib
+import json
+
+from streamsed.cli import options
+
+
+def subscribe(
+    endpoints: options.Endpoints = None,
+    labels: options.Labels = None,
+    server_key: options.ServerKey = None,
+    client_key: options.ClientKey = None,
+) -> None:
+    """Print the events of running daemons as JSON lines."""
+    import msgspec
+
+    from streamsed.messages import DEFAULT_ENDPOINT
+    from streamsed.outputs import subscriber
+
+    wanted = None if labels is None else options.split_list(labels)
+    events = subscriber.subscribe(
+        endpoints or DEFAULT_ENDPOINT, wanted, server_key=server_key, client_key=client_key
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        for message in events:
+            # As ASCII, so that a stranger's text cannot drive the terminal.
+            print(json.dumps(msgspec.to_builtins(message)), flush=True)

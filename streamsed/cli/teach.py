@@ -1,0 +1,163 @@
+import contextlib
+import logging
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from streamsed.cli import options
+from streamsed.errors import StreamsedError, UsageError
+
+if TYPE_CHECKING:
+    from streamsed.audio.conditioning import Floats
+    from streamsed.detection.model import Model
+    from streamsed.training.teaching.examples import Recording
+    from streamsed.training.teaching.teach import Report
+
+log = logging.getLogger(__name__)
+
+_RECORDED_EXAMPLES = 5
+_ROOM_TONE_S = 5.0
+
+
+def teach(
+    name: Annotated[str, Argument(metavar="NAME", help="The new label, such as washer_done.")],
+    out: options.Out,
+    files: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FILE]... [--not FILE...]",
+            help="Recordings or folders of the sound and, after --not, of what must not raise it.",
+        ),
+    ] = None,
+    refine: Annotated[
+        bool, Option("--refine", help="Correct a label that the model already has.")
+    ] = False,
+    record: Annotated[
+        bool, Option("--record", help="Take the examples from the microphone.")
+    ] = False,
+    mic: Annotated[str, Option(metavar="NAME", help="Which microphone to record with.")] = "",
+    seconds: Annotated[
+        float, Option(metavar="S", min=1, max=60, help="How long to record each example.")
+    ] = 5.0,
+    model: options.Model = None,
+    channel: options.Channel = None,
+) -> None:
+    """Add your own sound to a model from about five examples, or correct a label."""
+    from streamsed.audio.files import expand_folders, read_file
+    from streamsed.detection.model import load_model
+    from streamsed.training.teaching import teach as teaching
+    from streamsed.training.teaching.examples import Recording
+
+    wanted, unwanted = _split_at_not(files or [])
+    if not (wanted or record or (refine and unwanted)):
+        raise UsageError(
+            "there is nothing to learn from; give recordings of the sound, or --record"
+        )
+    source = load_model(model or "home")
+    teaching.check_request(source, name, refine, out)
+    examples, refused = (
+        [Recording(str(file), read_file(file, channel)) for file in expand_folders(paths)]
+        for paths in (wanted, unwanted)
+    )
+    room_tone = None
+    if record:
+        room_tone, recorded = _record_examples(name, source, mic, channel, seconds)
+        examples += recorded
+    _print_report(name, teaching.teach(source, name, examples, refused, out, room_tone), out)
+
+
+def _split_at_not(arguments: list[str]) -> tuple[list[Path], list[Path]]:
+    """`--not` takes any number of files, which the option parser cannot express."""
+    wanted: list[Path] = []
+    unwanted: list[Path] = []
+    current = wanted
+    for argument in arguments:
+        if argument == "--not" or argument.startswith("--not="):
+            current, argument = unwanted, argument[len("--not=") :]
+        if argument.startswith("--") and not Path(argument).exists():
+            raise UsageError(f"no such option: {argument} (see --help)")
+        current += [Path(argument)] if argument else []
+    return wanted, unwanted
+
+
+def _record_examples(
+    name: str, model: "Model", mic: str, channel: int | None, seconds: float
+) -> tuple["Floats", list["Recording"]]:
+    import numpy as np
+
+    from streamsed.audio.conditioning import SAMPLE_RATE
+    from streamsed.audio.microphone import Microphone
+    from streamsed.training.teaching.examples import Recording, find_examples
+
+    microphone = Microphone(mic, channel)
+    microphone.check()
+
+    def capture(prompt: str, duration_s: float) -> "Floats":
+        print(prompt, file=sys.stderr, flush=True)
+        if not sys.stdin.readline():
+            raise StreamsedError(
+                "--record waits for Enter, and its input has ended; run it in a terminal"
+            )
+        parts: list[Floats] = []
+        with contextlib.closing(microphone.blocks(threading.Event())) as blocks:
+            for block in blocks:
+                if isinstance(block, np.ndarray):
+                    if not parts:
+                        print(f"  recording for {duration_s:g} s...", file=sys.stderr, flush=True)
+                    parts.append(block)
+                if sum(map(len, parts)) >= duration_s * SAMPLE_RATE:
+                    break
+        return np.concatenate(parts)
+
+    room_tone = capture(
+        "First the room alone. Press Enter, and keep quiet.", min(seconds, _ROOM_TONE_S)
+    )
+    recordings: list[Recording] = []
+    while (number := len(recordings) + 1) <= _RECORDED_EXAMPLES:
+        samples = capture(
+            f"Example {number} of {_RECORDED_EXAMPLES}. "
+            f"Press Enter, then make the sound of {name}.",
+            seconds,
+        )
+        if find_examples(samples, model.log_mel()) and np.abs(samples).max() > 1.5 * np.quantile(
+            np.abs(room_tone), 0.9999
+        ):
+            recordings.append(Recording(f"example {number}", samples))
+        else:
+            print("  Nothing stood out from the room. Try again, closer.", file=sys.stderr)
+    return room_tone, recordings
+
+
+def _print_report(name: str, report: "Report", out: Path) -> None:
+    print(f"Taught {name}. Try it: streamsed listen --model {out}")
+    if report.examples > 1:
+        print(
+            f"  Found {report.found} of {report.examples} examples when each was left "
+            f"out, and {report.recall:.0%} of their copies in other rooms and noise."
+        )
+    false_alarms = (
+        "under 1"
+        if report.false_alarms_per_hour < 1
+        else f"about {report.false_alarms_per_hour:.0f}"
+    )
+    print(
+        f"  False alarms to expect: {false_alarms} in an hour of constant, varied noise; "
+        "fewer in a quiet home."
+    )
+    if report.refused_takes_firing is not None:
+        print(
+            f"  {report.refused_takes_firing:.0%} of the copies of what must not raise it still do."
+        )
+    print(
+        f"  It resembles {report.resembles}, which may fire too."
+        if report.resembles
+        else "  It resembles no other label."
+    )
+    if report.poor:
+        log.warning(
+            "the result is poor; add cleaner examples with --refine, and clips of its "
+            "false alarms after --not"
+        )

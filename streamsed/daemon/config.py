@@ -1,0 +1,89 @@
+"""The configuration file. configs/streamsed.toml shows every setting."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from streamsed.audio.conditioning import SAMPLE_RATE
+from streamsed.audio.pipe import PcmFormat
+from streamsed.detection.engines.choice import Compute, Device, EngineName
+from streamsed.detection.selection import Selection
+from streamsed.errors import UsageError
+from streamsed.outputs.clips import ClipSettings
+from streamsed.outputs.history import HistorySettings
+from streamsed.outputs.metrics import MetricsSettings
+from streamsed.outputs.mqtt import MqttSettings
+from streamsed.outputs.publisher import ZeroMqSettings
+from streamsed.textfiles import convert_settings, read_toml
+
+VERSION = 1
+
+
+class SourceSettings(Selection, frozen=True, kw_only=True):
+    input: str = "mic"
+    channel: Annotated[int, Meta(ge=1)] | None = None
+    silence_s: Annotated[float, Meta(ge=0)] = (
+        30.0  # of digital silence before it is reported; 0 for never
+    )
+    # What raw PCM cannot say of itself.
+    sample_rate: int = SAMPLE_RATE
+    channels: int = 1
+    pcm_format: PcmFormat = "s16le"
+
+
+class Config(Selection, frozen=True, kw_only=True):
+    version: Annotated[int, Meta(ge=1)] = VERSION
+    model: str = "home"
+    device: Device = "auto"
+    engine: EngineName | None = None
+    threads: Annotated[int, Meta(ge=1, le=256)] = 1
+    half_precision: bool = False
+    sources: dict[str, SourceSettings] = {}
+    zeromq: ZeroMqSettings = ZeroMqSettings()
+    mqtt: MqttSettings = MqttSettings()
+    history: HistorySettings = HistorySettings()
+    clips: ClipSettings = ClipSettings()
+    metrics: MetricsSettings = MetricsSettings()
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(
+            device=self.device,
+            engine=self.engine,
+            threads=self.threads,
+            half_precision=self.half_precision,
+        )
+
+
+def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
+    """Secrets are looked up only in `sections`, if given: a command should not need those it never
+    uses.
+    """
+    table = read_toml(path)
+    if isinstance(version := table.get("version"), int) and version > VERSION:
+        raise UsageError(f"{path} has version {version}; upgrade streamsed to use it")
+    convert_settings(table, Config, path)
+    expanded = {
+        key: _expanded(value, path)
+        for key, value in table.items()
+        if sections is None or key in sections
+    }
+    return convert_settings(table | expanded, Config, path)
+
+
+def _expanded(value: Any, path: Path) -> Any:
+    """With each ${NAME} taken from the environment, and $${ as a literal ${."""
+
+    def look_up(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0][1:]
+        if match[2] not in os.environ:
+            raise UsageError(f"{path} uses ${{{match[2]}}}, which is not set; export it")
+        return os.environ[match[2]]
+
+    if isinstance(value, dict):
+        return {key: _expanded(item, path) for key, item in value.items()}
+    return re.sub(r"(\$)?\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value

@@ -1,0 +1,218 @@
+"""Starting the threads, watching them, and stopping in good order."""
+
+import logging
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from streamsed.daemon.sources import MAX_SOURCES, NamedSource
+from streamsed.daemon.station import Hub, Station
+from streamsed.daemon.systemd import Systemd
+from streamsed.daemon.workers import Workers
+from streamsed.detection.announcer import new_run_id
+from streamsed.detection.engines.choice import Compute, open_engine
+from streamsed.detection.model import Model
+from streamsed.detection.selection import Rulebook
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.outputs.outlet import Outlet, Output
+from streamsed.outputs.sparing_log import SparingLog
+
+log = logging.getLogger(__name__)
+
+SHUTDOWN = "shutdown"
+STUCK_S = 60.0
+
+_STATUS_INTERVAL_S = 1.0
+_DRAIN_S = 0.6  # these two keep an exit within 2 s
+_OUTPUTS_S = 0.9
+
+
+class Daemon:
+    """`run` blocks. `stop` and `call_soon` may be called from any thread, or from a signal handler."""
+
+    def __init__(
+        self,
+        model: Model,
+        compute: Compute,
+        sources: Sequence[NamedSource],
+        rulebooks: Mapping[str, Rulebook],
+    ) -> None:
+        if len(sources) > MAX_SOURCES:
+            raise UsageError(
+                f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
+            )
+        self._hub = Hub(new_run_id())
+        self.run_id = self._hub.run
+        self._slice_samples = model.spec.slice_samples
+        # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
+        self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._workers = Workers(
+            open_engine(model, compute, len(sources)),
+            model.spec,
+            self._hub,
+            partial(self._requests.put, None),
+        )
+        self._stations = [
+            Station(named, slot, model, rulebooks[named.name], self._hub, self._workers.mark_ready)
+            for slot, named in enumerate(sources)
+        ]
+        self._stopping = False
+        self._stop_capture = threading.Event()
+        self._failure: str | None = None
+        self._threads: list[threading.Thread] = []
+        self._systemd = Systemd()
+        self._summary = ""
+        self._log = SparingLog(log)
+
+    def add_output(self, output: Output) -> None:
+        self._hub.outlets.append(Outlet(output))
+
+    def dropped_messages(self) -> int:
+        return sum(outlet.dropped for outlet in self._hub.outlets)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._requests.put(None)
+
+    def call_soon(self, action: Callable[[], object]) -> None:
+        """Have the thread in `run` do this."""
+        self._requests.put(action)
+
+    def set_rules(self, rulebooks: Mapping[str, Rulebook]) -> None:
+        for station in self._stations:
+            station.next_rulebook = rulebooks[station.name]
+
+    def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """Its crash ends the daemon, which would otherwise go on deaf."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._failure = (
+                    f"the {name} crashed ({type(error).__name__}: {error}); "
+                    "restart streamsed, and report this"
+                )
+                self.stop()
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    @property
+    def failed_sources(self) -> list[str]:
+        return [station.name for station in self._stations if station.capture.failed]
+
+    @property
+    def lingers(self) -> bool:
+        """Whether a thread is still stuck in a library after `run`, which can hang a normal exit."""
+        return any(thread.is_alive() for thread in self._threads) or not all(
+            outlet.join(0) for outlet in self._hub.outlets
+        )
+
+    def run(self, may_begin: Callable[[], bool] = lambda: True) -> None:
+        """Until every source has ended, or `stop`. Capture waits for `may_begin`."""
+        self._threads += [
+            self.start_thread("feature worker", self._workers.extract_features),
+            self.start_thread("inference worker", self._workers.infer),
+        ]
+        try:
+            self._beat()
+            self._supervise(may_begin, poll_s=0.05)
+            if not self._stopping:
+                for station in self._stations:
+                    self._threads.append(
+                        self.start_thread(
+                            f"capture thread of {station.name}",
+                            partial(station.capture.run, self._stop_capture),
+                        )
+                    )
+                self._systemd.notify("READY=1")
+            self._supervise(self._all_ended, poll_s=_STATUS_INTERVAL_S)
+        finally:
+            self._shut_down()
+        if self._failure:
+            raise StreamsedError(self._failure)
+
+    def _all_ended(self) -> bool:
+        return all(station.ended for station in self._stations)
+
+    def _supervise(self, done: Callable[[], bool], poll_s: float) -> None:
+        interval_s = min(_STATUS_INTERVAL_S, self._systemd.watchdog_s / 2 or _STATUS_INTERVAL_S)
+        beat_at = time.monotonic() + interval_s
+        stuck_beats = 0
+        while not self._stopping and not done():
+            try:
+                if request := self._requests.get(
+                    timeout=max(0.0, min(poll_s, beat_at - time.monotonic()))
+                ):
+                    request()
+            except queue.Empty:
+                pass
+            if time.monotonic() >= beat_at:
+                beat_at = max(beat_at + interval_s, time.monotonic() + interval_s / 2)
+                self._beat()
+                # Counted in beats, so that a suspended process is not taken for a stuck one.
+                stuck_beats = stuck_beats + 1 if self._workers.stuck_s > 2 * interval_s else 0
+                if stuck_beats * interval_s > STUCK_S:
+                    self._failure, self._stopping = (
+                        "a worker hangs; restart streamsed, and report this",
+                        True,
+                    )
+                elif self._systemd.watchdog_s and not stuck_beats:
+                    self._systemd.notify("WATCHDOG=1")
+
+    def _beat(self) -> None:
+        for station in self._stations:
+            station.publish_status()
+        losses = {
+            station.name: lost_s
+            for station in self._stations
+            if (lost_s := station.take_dropped_s())
+        }
+        if losses:
+            where = next(iter(losses)) if len(losses) == 1 else f"{len(losses)} sources"
+            self._log.write(
+                logging.WARNING,
+                f"dropped {sum(losses.values()):.1f} s of audio from {where}; "
+                "if this goes on, the machine is too busy",
+            )
+        states = Counter(station.capture.state[0] for station in self._stations)
+        if (
+            summary := ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        ) != self._summary:
+            self._summary = summary
+            self._systemd.notify(f"STATUS={summary}")
+
+    def _shut_down(self) -> None:
+        self._systemd.notify("STOPPING=1")
+        self._stop_capture.set()
+        for station in self._stations:
+            station.ring.close(SHUTDOWN, keep=2 * self._slice_samples)
+        deadline = time.monotonic() + _DRAIN_S
+        while not self._all_ended() and not self._failure and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._workers.close()
+        for station in self._stations:
+            station.abandon("error" if self._failure else SHUTDOWN)
+            station.publish_status()
+        self.close_outputs()
+        deadline = time.monotonic() + 0.1
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def close_outputs(self) -> None:
+        deadline = time.monotonic() + _OUTPUTS_S
+        for outlet in self._hub.outlets:
+            outlet.finish()
+        for outlet in self._hub.outlets:
+            # When a replay simply ends, a slow reader of its results still gets them all.
+            while (
+                not outlet.join(deadline - time.monotonic())
+                and outlet.output.patient
+                and not self._stopping
+            ):
+                deadline = time.monotonic() + 0.1

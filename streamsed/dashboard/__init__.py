@@ -1,0 +1,1 @@
+"""The terminal dashboard, a subscriber like any other."""

@@ -1,0 +1,93 @@
+"""Showing the dashboard until it is told to stop, or `q` is pressed."""
+
+import contextlib
+import logging
+import os
+import select
+import termios
+import threading
+import time
+import tty
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.live import Live
+
+from streamsed.dashboard.board import Board
+from streamsed.dashboard.view import render
+from streamsed.outputs.subscriber import Subscriber
+from streamsed.terminal import redacted
+
+TOPICS = ("event/", "status/", "scores/")
+
+_FRAME_S = 0.16
+
+
+def show(subscriber: Subscriber, board: Board, stop: threading.Event) -> None:
+    console = Console()
+    coloured = not console.no_color and console.color_system in ("256", "truecolor")
+    screen = Live(
+        console=console,
+        screen=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with contextlib.closing(subscriber), _held_log(board), _keyboard() as quit_pressed, screen:
+        while not stop.is_set() and not quit_pressed():
+            began = time.monotonic()
+            _catch_up(subscriber, board)
+            screen.update(render(board, *console.size, began, coloured), refresh=True)
+            stop.wait(max(_FRAME_S / 2, began + _FRAME_S - time.monotonic()))
+        _catch_up(subscriber, board)
+
+
+def _catch_up(subscriber: Subscriber, board: Board) -> None:
+    for endpoint, message in subscriber.receive(0):
+        board.update(endpoint, message, time.monotonic())
+
+
+@contextlib.contextmanager
+def _held_log(board: Board) -> Iterator[None]:
+    """Log lines show in the header, and are written out once the screen is given back."""
+    records: deque[logging.LogRecord] = deque(maxlen=100)
+
+    def hold(record: logging.LogRecord) -> bool:
+        records.append(record)
+        board.notice = redacted(record.getMessage())
+        return False
+
+    handlers = list(logging.getLogger("streamsed").handlers)
+    for handler in handlers:
+        handler.addFilter(hold)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(hold)
+            for record in list(records):
+                handler.handle(record)
+
+
+@contextlib.contextmanager
+def _keyboard() -> Iterator[Callable[[], bool]]:
+    """Reads the terminal itself, since standard input may be carrying audio."""
+    try:
+        terminal = os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        yield lambda: False
+        return
+    settings = termios.tcgetattr(terminal)
+    tty.setcbreak(terminal)
+    try:
+        yield (
+            lambda: (
+                bool(select.select([terminal], [], [], 0)[0])
+                and b"q" in os.read(terminal, 64).lower()
+            )
+        )
+    finally:
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(terminal, termios.TCSANOW, settings)
+        os.close(terminal)

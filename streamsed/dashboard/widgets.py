@@ -1,0 +1,126 @@
+"""Meters, spectrogram and timelines. Each returns lines of segments, of exactly the width given."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from rich.cells import set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+
+from streamsed.messages import Scores
+from streamsed.terminal import printable
+
+Line = list[Segment]
+
+DIM = Style(color="grey50")
+FAINT = Style(color="grey30")
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_SHADES = " ·░▒▓█"
+_HEAT = np.array(
+    [(8, 6, 20), (50, 20, 100), (140, 40, 125), (225, 80, 95), (253, 165, 110), (252, 250, 190)]
+)
+_HEAT_STEPS = 24
+_LABEL_COLOURS = (
+    "#5fd7ff",
+    "#87d787",
+    "#ffd75f",
+    "#d7afff",
+    "#ffaf87",
+    "#5fd7af",
+    "#ff87d7",
+    "#afd7ff",
+)
+_ALARMING = {"smoke_alarm", "glass_break", "gunshot", "scream"}
+_METER_FLOOR_DBFS = -80
+_SPECTRUM_RANGE_DB = 55
+
+
+@cache
+def _style(colour: str, background: str | None = None, bold: bool = False) -> Style:
+    return Style(color=colour, bgcolor=background, bold=bold)
+
+
+def label_style(label: str, bold: bool = False) -> Style:
+    colour = (
+        "#ff5f5f"
+        if label in _ALARMING
+        else _LABEL_COLOURS[zlib.crc32(label.encode()) % len(_LABEL_COLOURS)]
+    )
+    return _style(colour, bold=bold)
+
+
+def cell(text: str, width: int, style: Style | None = None) -> Segment:
+    return Segment(set_cell_size(printable(text[: 4 * width]), max(0, width)), style)
+
+
+def meter(level_dbfs: float | None, width: int) -> Line:
+    lit = 0 if level_dbfs is None else round(width * (1 - level_dbfs / _METER_FLOOR_DBFS))
+    colours = (
+        "#5fd787" if place < 0.75 * width else "#ffd75f" if place < 0.9 * width else "#ff5f5f"
+        for place in range(width)
+    )
+    return list(
+        Segment.simplify(
+            Segment("━", _style(colour)) if place < lit else Segment("─", FAINT)
+            for place, colour in enumerate(colours)
+        )
+    )
+
+
+@cache
+def _heat(step: int) -> str:
+    places = np.linspace(0, _HEAT_STEPS - 1, len(_HEAT))
+    return "#" + "".join(f"{round(np.interp(step, places, channel)):02x}" for channel in _HEAT.T)
+
+
+def spectrogram(slices: Sequence[Scores], width: int, height: int, coloured: bool) -> list[Line]:
+    """Two bands to a character where there are colours, and shades where there are none."""
+    bands = 2 * height
+    decibels = np.full((width, bands), -200.0)
+    for column, scores in enumerate(slices, width - len(slices)):
+        if scores.spectrum:
+            decibels[column] = np.maximum.reduceat(
+                scores.spectrum, np.arange(bands) * len(scores.spectrum) // bands
+            )
+    top = max(decibels.max(), -45)
+    shares = np.clip(1 + (decibels.T[::-1] - top) / _SPECTRUM_RANGE_DB, 0, 1)
+    if not coloured:
+        shades = (np.maximum(shares[::2], shares[1::2]) * (len(_SHADES) - 1)).round().astype(int)
+        return [[Segment("".join(_SHADES[shade] for shade in row))] for row in shades]
+    steps = (shares * (_HEAT_STEPS - 1)).round().astype(int).tolist()
+    return [
+        [
+            Segment("▀", _style(_heat(upper), _heat(lower)))
+            for upper, lower in zip(steps[row], steps[row + 1], strict=True)
+        ]
+        for row in range(0, bands, 2)
+    ]
+
+
+def timeline(label: str, scores: Sequence[float], threshold: float, width: int) -> Line:
+    """Bars that light up at the threshold."""
+    lit = label_style(label)
+    bars = (
+        Segment(_BARS[max(1, round(score * 8))], lit if score >= threshold else DIM)
+        if score >= 0.06
+        else Segment("·", FAINT)
+        for score in scores
+    )
+    return [Segment(" " * (width - len(scores))), *Segment.simplify(bars)]
+
+
+def gauge(label: str, score: float, threshold: float, width: int) -> Line:
+    """The newest score, with a mark at the threshold."""
+    mark, filled = min(width - 1, int(threshold * width)), round(score * width)
+    style = label_style(label) if score >= threshold else DIM
+    return [
+        Segment("┃", _style("grey78"))
+        if place == mark
+        else Segment("━", style)
+        if place < filled
+        else Segment("─", FAINT)
+        for place in range(width)
+    ]

@@ -1,0 +1,1 @@
+"""Where messages go: ZeroMQ, MQTT, history, clips, metrics."""

@@ -1,0 +1,124 @@
+"""Giving each output its own thread and queue, so that none can hold up detection or another."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streamsed.audio.conditioning import Floats
+from streamsed.messages import Edge, Message
+from streamsed.outputs.sparing_log import SparingLog
+
+log = logging.getLogger(__name__)
+
+_MAX_WAITING = 4096
+_MAX_WAITING_EVENTS = 16_384
+_MAX_WAITING_AUDIO_SAMPLES = 1 << 23
+
+
+class Audio(NamedTuple):
+    """For outputs that record. It never leaves the process."""
+
+    source: str
+    start_sample: int
+    samples: Floats
+
+
+Item = Message | Audio
+
+
+class Output:
+    """All methods but `wants_scores` run on the output's own thread."""
+
+    name = "output"
+    takes: tuple[type, ...] = ()
+    tick_s: float | None = None  # how often `tick` is called, at least
+    patient = False  # whether the end of the input waits for it without a deadline
+
+    def wants_scores(self, source: str) -> bool:
+        return False
+
+    def send(self, item: Item) -> None:
+        raise NotImplementedError
+
+    def tick(self) -> None:
+        """Called after each batch of items too."""
+
+    def close(self) -> None:
+        """Called once the queue is empty."""
+
+
+class Outlet:
+    """When the output falls behind, scores and status go first, and events only much later."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.dropped = 0
+        self._waiting: deque[Item] = deque()
+        self._dropped_onsets: set[str] = set()
+        self._audio_in = self._audio_out = 0  # each is written by one thread
+        self._wake = threading.Event()
+        self._closing = False
+        self._log = SparingLog(log)
+        self._thread = threading.Thread(target=self._run, name=output.name, daemon=True)
+        self._thread.start()
+
+    def put(self, item: Item) -> None:
+        """Never blocks. Callers take turns."""
+        if not isinstance(item, self.output.takes):
+            return
+        if self._admits(item):
+            self._waiting.append(item)
+            if not self._wake.is_set():
+                self._wake.set()
+        else:
+            self.dropped += 1
+            self._log.write(
+                logging.WARNING,
+                f"{self.output.name} cannot keep up, and has missed {self.dropped} messages",
+            )
+
+    def _admits(self, item: Item) -> bool:
+        if isinstance(item, Audio):
+            fits = self._audio_in - self._audio_out < _MAX_WAITING_AUDIO_SAMPLES
+            self._audio_in += len(item.samples) * fits
+            return fits
+        if not isinstance(item, Edge):
+            return len(self._waiting) < _MAX_WAITING
+        # An event is dropped whole: its offset shares the fate of its onset.
+        if item.type == "onset" and len(self._waiting) >= _MAX_WAITING_EVENTS:
+            self._dropped_onsets.add(item.id)
+        admitted = item.id not in self._dropped_onsets
+        if item.type == "offset":
+            self._dropped_onsets.discard(item.id)
+        return admitted
+
+    def finish(self) -> None:
+        self._closing = True
+        self._wake.set()
+
+    def join(self, timeout_s: float) -> bool:
+        self._thread.join(max(0.0, timeout_s))
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            self._wake.wait(self.output.tick_s)
+            self._wake.clear()
+            closing = self._closing
+            for _ in range(len(self._waiting)):
+                item = self._waiting.popleft()
+                self._audio_out += len(item.samples) if isinstance(item, Audio) else 0
+                self._attempt(self.output.send, item)
+            self._attempt(self.output.tick)
+        self._attempt(self.output.close)
+
+    def _attempt(self, action: Callable[..., None], *arguments: Item) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._log.write(
+                logging.WARNING, f"{self.output.name} failed: {error}; detection goes on"
+            )

@@ -1,0 +1,171 @@
+"""The ZeroMQ publisher."""
+
+import errno
+import ipaddress
+import logging
+import threading
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import zmq
+
+from streamsed import messages
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.outputs.curve import read_key_pair, read_public_key
+from streamsed.outputs.locks import try_lock
+from streamsed.outputs.outlet import Item, Output
+from streamsed.textfiles import Settings
+
+log = logging.getLogger(__name__)
+
+_MAX_TOPIC_BYTES = 1024
+_MAX_SUBSCRIPTIONS = 4096
+_QUEUED_PER_SUBSCRIBER = 2000
+_LINGER_MS = (
+    300  # long enough for the last offsets, but a stalled subscriber must not block the exit
+)
+
+
+class ZeroMqSettings(Settings, frozen=True):
+    bind: str = messages.DEFAULT_ENDPOINT
+    spectrum: bool | None = None  # by default on this machine only
+    secret_key: str | None = None
+    allowed_keys: str | None = None  # a folder of subscribers' public keys
+
+    def __post_init__(self) -> None:
+        if (self.secret_key is None) != (self.allowed_keys is None):
+            raise ValueError("CURVE needs both secret_key and allowed_keys")
+
+
+def is_local(endpoint: str) -> bool:
+    scheme, _, address = endpoint.partition("://")
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return (
+            scheme != "tcp" or host in ("localhost", "lo") or ipaddress.ip_address(host).is_loopback
+        )
+    except ValueError:
+        return False
+
+
+class Publisher(Output):
+    name = "ZeroMQ"
+    takes = (messages.Envelope,)
+    tick_s = 0.5
+
+    def __init__(
+        self, settings: ZeroMqSettings, context: "zmq.Context[zmq.Socket[bytes]] | None" = None
+    ) -> None:
+        """Pass a `context` to share an inproc endpoint with a subscriber."""
+        self._own_context = None if context else zmq.Context()
+        self._socket = (context or self._own_context).socket(zmq.XPUB)  # type: ignore[union-attr]
+        self._socket.maxmsgsize, self._socket.sndhwm, self._socket.linger = (
+            _MAX_TOPIC_BYTES,
+            _QUEUED_PER_SUBSCRIBER,
+            _LINGER_MS,
+        )
+        self._sends_spectrum = (
+            is_local(settings.bind) if settings.spectrum is None else settings.spectrum
+        )
+        self._prefixes: frozenset[bytes] = frozenset()
+        self._scored: dict[str, bool] = {}
+        self._ipc_lock: IO[str] | None = None
+        self._authenticator: Any = None
+        self.subscribed = threading.Event()
+        try:
+            if settings.secret_key and settings.allowed_keys:
+                self._secure(
+                    Path(settings.secret_key).expanduser(), Path(settings.allowed_keys).expanduser()
+                )
+            self._bind(settings.bind)
+        except BaseException:
+            self.close()
+            raise
+        self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        if not is_local(settings.bind) and not settings.secret_key:
+            log.warning(
+                "anyone who can reach %s learns what is heard here; "
+                "set zeromq.secret_key and allowed_keys",
+                settings.bind,
+            )
+
+    def wants_scores(self, source: str) -> bool:
+        scored = self._scored  # replaced, not cleared, when subscriptions change
+        if source not in scored:
+            scored[source] = f"scores/{source}/".encode().startswith(tuple(self._prefixes))
+        return scored[source]
+
+    def send(self, item: Item) -> None:
+        assert isinstance(item, messages.Envelope)
+        if isinstance(item, messages.Scores) and not self._sends_spectrum:
+            item = msgspec.structs.replace(item, spectrum=None)
+        self._socket.send(messages.topic_of(item).encode(), zmq.SNDMORE)
+        self._socket.send(messages.encode(item))
+
+    def tick(self) -> None:
+        for _ in range(_MAX_SUBSCRIPTIONS):
+            if not self._socket.poll(0):
+                return
+            request = self._socket.recv()
+            if request[:1] == b"\x01":
+                self.subscribed.set()
+            prefix = request[1:]
+            if request[:1] in (b"\x00", b"\x01") and b"scores/".startswith(prefix[:7]):
+                full = len(self._prefixes) >= _MAX_SUBSCRIPTIONS
+                self._prefixes = (
+                    self._prefixes | {b"" if full else prefix}
+                    if request[0]
+                    else self._prefixes - {prefix}
+                )
+                self._scored = {}
+
+    def close(self) -> None:
+        self._socket.close()
+        if self._authenticator:
+            self._authenticator.stop()
+        if self._own_context:
+            self._own_context.term()
+        if self._ipc_lock:
+            self._ipc_lock.close()
+
+    def _secure(self, secret_key: Path, allowed_keys: Path) -> None:
+        from zmq.auth.thread import ThreadAuthenticator
+
+        self._socket.curve_publickey, self._socket.curve_secretkey = read_key_pair(secret_key)
+        if not [read_public_key(path) for path in allowed_keys.glob("*.key")]:
+            raise UsageError(
+                f"{allowed_keys} holds no .key file; copy each subscriber's public key there"
+            )
+        # Without an authenticator, whoever knows the daemon's public key gets in.
+        self._authenticator = ThreadAuthenticator(self._socket.context)
+        self._authenticator.start()
+        self._authenticator.configure_curve(location=allowed_keys)
+        self._socket.curve_server = True
+
+    def _bind(self, endpoint: str) -> None:
+        taken = StreamsedError(
+            f"{endpoint} is in use, perhaps by another streamsed; "
+            "stop that, or choose another with --bind"
+        )
+        if endpoint.startswith("ipc://") and not self._lock_ipc(
+            Path(endpoint.removeprefix("ipc://"))
+        ):
+            raise taken
+        try:
+            self._socket.ipv6 = "[" in endpoint
+            self._socket.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
+        except zmq.ZMQError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise taken from error
+            raise UsageError(
+                f"cannot publish on {endpoint!r} ({zmq.strerror(error.errno or 0)}); "
+                f"give one like {messages.DEFAULT_ENDPOINT}"
+            ) from error
+
+    def _lock_ipc(self, path: Path) -> bool:
+        """ZeroMQ would silently replace another daemon's socket, or any file."""
+        if path.exists() and not path.is_socket():
+            raise UsageError(f"{path} exists and is not a socket; choose another with --bind")
+        self._ipc_lock = try_lock(Path(f"{path}.lock"))
+        return self._ipc_lock is not None

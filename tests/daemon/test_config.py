@@ -1,0 +1,99 @@
+import re
+
+import pytest
+
+from streamsed.cli.settings import gather
+from streamsed.daemon.config import Config, SourceSettings, read_config
+from streamsed.daemon.sources import choose_sources
+from streamsed.errors import StreamsedError
+from streamsed.shipped import shipped_folder
+
+EXAMPLE = shipped_folder("configs") / "streamsed.toml"
+TEXT = '# Küche\nsensitivity = "low"\n[sources."Küche"]\ninput = "mic:USB"\n'
+
+
+def test_the_example_shows_the_defaults():
+    assert read_config(EXAMPLE) == Config(sensitivity="normal")
+
+
+def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAMERA_PASSWORD", "a"), monkeypatch.setenv("MQTT_PASSWORD", 'b"$')
+    (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", EXAMPLE.read_text()))
+    config = gather(tmp_path / "all.toml", live=True).config
+    assert config.mqtt.password == 'b"$' and "viewer:a@" in config.sources["garden"].input
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_encoding_and_line_end(tmp_path, encoding, newline):
+    (tmp_path / "c.toml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    assert read_config(tmp_path / "c.toml") == Config(
+        sensitivity="low", sources={"Küche": SourceSettings(input="mic:USB")}
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sensitivty = 'low'", "did you mean 'sensitivity'"),
+        (
+            "[sources.hall.rules.knock]\ngap = 1",
+            "hall: rules: knock: unknown setting 'gap'; did you mean 'gap_s'",
+        ),
+        ("[rules.knok]", "did you mean 'knock'"),
+        ("[rules.knock]\non = 1.5", "<= 1"),
+        ("[rules.knock]\non = 0.3\noff = 0.4", "`off` is above `on`"),
+        ("[rules.knock]\nabove_dbfs = -3", "only loud"),
+        ("\nmodel = \u201chome\u201d", "line 2.*typographic"),
+        ("mqtt.password = '${NOT_SET_ANYWHERE}'", "not set"),
+        ("version = 2", "upgrade"),
+        pytest.param("#" * 2**21, "over 1 MB", id="huge"),
+    ],
+)
+def test_mistakes_are_explained(tmp_path, text, message):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(StreamsedError, match=message):
+        gather(tmp_path / "c.toml", live=True)
+
+
+def test_flags_win_over_a_source_and_a_source_over_the_rest(tmp_path, home):
+    (tmp_path / "c.toml").write_text(
+        'sensitivity = "low"\nrules.knock.gap_s = 4\n[sources.hall]\nsensitivity = '
+        '"high"\nrules.speech.enabled = false\n'
+    )
+    rules = home.spec.labels[home.spec.names.index("knock")].rules
+    chosen = gather(tmp_path / "c.toml")
+    assert chosen.rulebook().rules["knock"].on == rules["low"].on
+    hall = chosen.rulebook("hall").rules
+    assert (hall["knock"].on, hall["knock"].gap_s, "speech" in hall) == (rules["high"].on, 4, False)
+    flagged = (
+        gather(tmp_path / "c.toml", labels="Knock, speech", sensitivity="normal")
+        .rulebook("hall")
+        .rules
+    )
+    assert (set(flagged), flagged["knock"].on) == ({"knock", "speech"}, rules["normal"].on)
+
+
+def test_sources_get_safe_distinct_names():
+    arguments = [
+        "mic",
+        "mic:USB #2",
+        "rtsp://u:p=q@127.0.0.1/a?b=c",
+        "rtsp://127.0.0.1:9/b",
+        "door=-",
+    ]
+    assert list(choose_sources(arguments, {})) == [
+        "mic",
+        "USB _2",
+        "127.0.0.1",
+        "127.0.0.1-2",
+        "door",
+    ]
+
+
+@pytest.mark.parametrize("name", ["../up", "a/b", "#", "a+", "\x1b[2J", "[bold]", "-x", "x" * 65])
+def test_unsafe_source_names_are_refused(name):
+    with pytest.raises(StreamsedError, match="cannot name a source"):
+        choose_sources([f"{name}=mic"], {})

@@ -1,0 +1,199 @@
+import logging
+import threading
+import time
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+import streamsed
+from streamsed.audio.playback import Playback
+from streamsed.audio.source import Overflow, SourceLostError
+from streamsed.daemon import capture
+from streamsed.daemon import daemon as daemon_module
+from streamsed.daemon.capture import LossDetector
+from streamsed.detection.announcer import Announcer
+from streamsed.detection.engines.onnx import OnnxEngine
+from streamsed.detection.slicer import Slicer
+from streamsed.detection.tracker import Change
+from streamsed.messages import Envelope
+from streamsed.outputs.outlet import Output
+from streamsed.synthesis.catalogue import synthesise
+from tests.support import sounds
+from tests.support.daemons import Scripted, make_daemon, running
+from tests.support.processes import until
+
+
+def recording(samples):
+    return Playback(lambda: [samples], 0, 2560)
+
+
+def test_many_sources_in_one_batch_each_get_their_own_events(home):
+    scenes = {f"s{n}": sounds.scene(14, (n / 3, sounds.pulses(3)), seed=n) for n in range(24)}
+    daemon, heard = make_daemon(
+        home, **{name: recording(samples) for name, samples in scenes.items()}
+    )
+    daemon.run()
+    detector = streamsed.Detector()
+    for name, samples in scenes.items():
+        alone = [
+            (m.label, m.onset, m.offset)
+            for m in detector.push(samples) + detector.flush()
+            if m.type == "offset"
+        ]
+        assert (
+            alone
+            and [(m.label, m.onset, m.offset) for m in heard.of("offset") if m.source == name]
+            == alone
+        )
+
+
+def test_a_reconnection_does_not_repeat_a_knock(home):
+    """Field report 11."""
+
+    def first(_stop):
+        yield sounds.scene(3, (1, 0.4 * synthesise("knock", np.random.default_rng(1))))
+        raise SourceLostError("gone")
+
+    def second(_stop):
+        yield sounds.hiss(12)
+
+    daemon, heard = make_daemon(home, door=Scripted(first, second))
+    daemon.run()
+    assert [(m.type, m.label) for m in heard.items if m.type != "status"] == [
+        ("onset", "knock"),
+        ("offset", "knock"),
+    ]
+    states = [status.state for status in heard.of("status")]
+    assert "listening" in states[states.index("offline") :]
+
+
+def test_an_overflow_ends_the_event_and_listening_goes_on(home):
+    def connection(_stop):
+        yield from (sounds.endless_alarm(2.4), Overflow(), sounds.endless_alarm(2.4))
+
+    daemon, heard = make_daemon(home, hall=Scripted(connection))
+    daemon.run()
+    assert [offset.reason for offset in heard.of("offset")] == ["gap", "end_of_input"]
+
+
+def test_digital_silence_is_reported_until_sound_returns(home):
+    def connection(_stop):
+        yield from (sounds.hiss(1), np.zeros(40_000, np.float32), sounds.hiss(1))
+
+    daemon, heard = make_daemon(home, hall=Scripted(connection), silence_s=2)
+    daemon.run()
+    states = [status.state for status in heard.of("status")]
+    assert "listening" in states[states.index("silent") :]
+
+
+def test_an_overloaded_daemon_drops_the_oldest_audio_says_so_and_recovers(
+    home, monkeypatch, caplog
+):
+    released, step = threading.Event(), OnnxEngine.step
+
+    def connection(stop):
+        yield sounds.hiss(100)
+        released.set()
+        until(lambda: heard.of("status")[-1].position >= 99)
+        yield sounds.alarm_scene()
+        stop.wait()
+
+    daemon, heard = make_daemon(home, hall=Scripted(connection, waits=False))
+    monkeypatch.setattr(OnnxEngine, "step", lambda *arguments: released.wait() and step(*arguments))
+    with running(daemon):
+        assert until(lambda: heard.of("onset"))[0].onset == pytest.approx(102, abs=0.3)
+    assert heard.of("status")[-1].dropped_s > 50
+    assert "dropped" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("part", "method", "name"), [(Slicer, "push", "feature"), (OnnxEngine, "step", "inference")]
+)
+def test_a_crashed_worker_ends_the_daemon_and_its_events(home, monkeypatch, part, method, name):
+    def connection(_stop):
+        yield sounds.endless_alarm(2.4)
+        until(lambda: heard.of("onset"))
+        monkeypatch.setattr(part, method, lambda *_: 1 / 0)
+        yield sounds.endless_alarm(2)
+
+    daemon, heard = make_daemon(home, hall=Scripted(connection))
+    with pytest.raises(streamsed.StreamsedError, match=f"{name} worker crashed"):
+        daemon.run()
+    assert [offset.reason for offset in heard.of("offset")] == ["error"]
+
+
+def test_a_hung_worker_ends_the_daemon(home, monkeypatch):
+    daemon, _ = make_daemon(home, hall=recording(sounds.hiss(5)))
+    released, step = threading.Event(), OnnxEngine.step
+    monkeypatch.setattr(daemon_module, "STUCK_S", 0.5)
+    monkeypatch.setattr(OnnxEngine, "step", lambda *arguments: released.wait() and step(*arguments))
+    with pytest.raises(streamsed.StreamsedError, match="hangs"):
+        daemon.run()
+    released.set()
+
+
+def test_broken_and_stalled_outputs_disturb_nothing(home, caplog):
+    released = threading.Event()
+    stalled, broken = Output(), Output()
+    stalled.takes = broken.takes = (Envelope,)
+    stalled.send = lambda _: released.wait()
+    daemon, heard = make_daemon(home, stalled, broken, hall=recording(sounds.alarm_scene()))
+    daemon.run()
+    released.set()
+    assert len(heard.of("offset")) == 1
+    assert "detection goes on" in caplog.text
+
+
+def test_retries_back_off_and_log_once(home, caplog):
+    waits = []
+
+    def refused(_stop):
+        raise SourceLostError("refused")
+
+    class Stop(threading.Event):
+        def wait(self, timeout):
+            waits.append(timeout)
+            if len(waits) == 9:
+                self.set()
+
+    daemon, _ = make_daemon(home, hall=Scripted(*[refused] * 9, waits=False))
+    with caplog.at_level(logging.INFO):
+        daemon._stations[0].capture.run(Stop())
+    daemon.close_outputs()
+    assert waits == [
+        0.25,
+        0.5,
+        1,
+        2,
+        4,
+        8,
+        capture.LAST_RETRY_S,
+        capture.LAST_RETRY_S,
+        capture.LAST_RETRY_S,
+    ]
+    assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("pace", [0.999, 1.001])
+def test_a_drifting_clock_is_no_loss_but_a_silent_loss_is(pace):
+    """Field report 15: three hours of a card that is 0.1% off."""
+    losses, blocks = LossDetector(jitter_s=0.6, now_s=0), 135_000
+    assert not any(losses.push(0.08, 0.08 * pace * n) for n in range(blocks))
+    lost_s = sum(losses.push(0.08, 0.08 * pace * n + 2.3) for n in range(blocks, blocks + 50))
+    assert lost_s == pytest.approx(2.3, abs=0.02)
+
+
+def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
+    """Field report 15."""
+    announcer, now = Announcer("hall", "run"), [1000.0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    first = announcer.announce(Change("knock", 10, 10.5, 0.9), captured_s=10.5)
+    now[0] += 3600 + 2
+    ended = announcer.announce(Change("knock", 10, 10.5, 0.9, 11, "ended"), captured_s=12.5)
+    second = announcer.announce(Change("knock", 12, 12.5, 0.9), captured_s=12.5)
+    assert (ended.offset - ended.onset, ended.onset_time) == (1, first.onset_time)
+    assert [datetime.fromisoformat(m.onset_time).timestamp() for m in (first, second)] == [
+        999.5,
+        4601.5,
+    ]

@@ -1,0 +1,200 @@
+import contextlib
+import json
+import signal
+import stat
+import threading
+
+import msgspec
+import pytest
+import zmq
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamsed
+from streamsed import messages
+from streamsed.outputs import subscriber as subscriber_module
+from streamsed.outputs.curve import create_keys
+from streamsed.outputs.outlet import Outlet, Output
+from streamsed.outputs.publisher import Publisher, ZeroMqSettings, is_local
+from streamsed.outputs.subscriber import Mender, Subscriber
+from tests.support import sounds
+from tests.support.daemons import ENVELOPE, offset, onset, status
+from tests.support.processes import free_endpoint, until
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=4,
+)
+
+
+@given(
+    st.sampled_from([onset(), offset(), status(active=[onset()])]),
+    json_values,
+    st.binary(),
+    st.data(),
+)
+def test_the_decoder_returns_a_message_or_none(message, value, junk, data):
+    assert messages.decode(messages.encode(message)) == message
+    fields = msgspec.to_builtins(message)
+    fields[data.draw(st.sampled_from(sorted(fields)))] = value
+    for payload in (json.dumps(fields).encode(), junk, b"[" * 5000):
+        decoded = messages.decode(payload)
+        assert decoded is None or messages.decode(messages.encode(decoded)) == decoded
+
+
+@given(st.lists(st.booleans(), min_size=12, max_size=12))
+def test_whatever_is_lost_every_onset_gets_one_offset(arrives):
+    first, second, third = onset(id="1"), onset(id="2"), onset(id="3", run="r2")
+    sent = [
+        first,
+        status(active=[first]),
+        offset(id="1"),
+        status(),
+        second,
+        status(active=[second]),
+    ]
+    sent += [
+        status(run="r2"),
+        third,
+        status(run="r2", active=[third]),
+        offset(id="3", run="r2"),
+        onset(id="4", run="r2"),
+        status(run="r2"),
+    ]
+    mender = Mender()
+    mended = [
+        out
+        for message, kept in zip(sent, arrives, strict=True)
+        if kept
+        for out in mender.push(message)
+    ] + mender.flush()
+    edges = [(message.id, message.type) for message in mended if message.type != "status"]
+    assert edges == [(event, kind) for event in sorted(dict(edges)) for kind in ("onset", "offset")]
+
+
+def test_a_late_subscriber_gets_the_open_event_and_outlives_the_daemon(processes, monkeypatch):
+    """Field reports 7 and 8."""
+    monkeypatch.setattr(subscriber_module, "QUIET_S", 2.0)
+    daemon = processes.piped_daemon()
+    daemon.feed(sounds.pcm(sounds.endless_alarm(2.4)))
+    published = daemon.watcher.wait(type="onset")
+    with contextlib.closing(streamsed.subscribe(daemon.endpoint, labels=["smoke_alarm"])) as events:
+        assert next(events).id == published["id"]
+        daemon.send_signal(signal.SIGKILL)
+        ending = next(events)
+    assert (ending.type, ending.id) == ("offset", published["id"])
+    assert ending.reason in ("lost", "source_lost")
+
+
+def test_junk_and_oversized_messages_do_not_deafen_a_subscriber(monkeypatch):
+    """Field report 8: after a protocol error, ZeroMQ itself never reconnects."""
+    monkeypatch.setattr(subscriber_module, "QUIET_S", 0.5)
+    endpoint = free_endpoint()
+    with (
+        zmq.Context.instance().socket(zmq.XPUB) as stranger,
+        contextlib.closing(Subscriber([endpoint], ["event/"])) as subscriber,
+    ):
+        stranger.bind(endpoint)
+        stranger.recv()
+        for frames in (
+            [b"event/"],
+            [b"event/", b"\xff{", b""],
+            [b"event/", b'{"v":2}'],
+            [b"event/", bytes(2 << 20)],
+        ):
+            stranger.send_multipart(frames)
+        until(lambda: subscriber.receive(0.05) or subscriber.quiet)
+        assert subscriber.quiet == {endpoint}
+        received = until(
+            lambda: (
+                stranger.send_multipart([b"event/", messages.encode(onset())])
+                or subscriber.receive(0.05)
+            )
+        )
+    assert received[0] == (endpoint, onset())
+
+
+def exchange(publisher, subscriber, message, attempts=1000):
+    with contextlib.closing(subscriber):
+        for _ in range(attempts):
+            publisher.tick()
+            publisher.send(message)
+            if received := subscriber.receive(0.05):
+                return received[0][1]
+    return None
+
+
+def test_curve_admits_listed_keys_alone(tmp_path):
+    server, server_secret = create_keys(tmp_path, "daemon")
+    _, friend = create_keys(tmp_path / "allowed", "friend")
+    _, stranger = create_keys(tmp_path, "stranger")
+    assert stat.S_IMODE(server_secret.stat().st_mode) == 0o600
+    settings = ZeroMqSettings(
+        free_endpoint(), secret_key=str(server_secret), allowed_keys=str(tmp_path / "allowed")
+    )
+    with contextlib.closing(Publisher(settings)) as publisher:
+        assert (
+            exchange(publisher, Subscriber([settings.bind], [""], server, friend), status())
+            == status()
+        )
+        assert (
+            exchange(publisher, Subscriber([settings.bind], [""], server, stranger), status(), 15)
+            is None
+        )
+        assert exchange(publisher, Subscriber([settings.bind], [""]), status(), 15) is None
+
+
+@pytest.mark.parametrize(("local", "spectrum"), [(True, [-50]), (False, None)])
+def test_beyond_loopback_there_is_a_warning_and_no_spectrum(monkeypatch, caplog, local, spectrum):
+    monkeypatch.setattr("streamsed.outputs.publisher.is_local", lambda _: local)
+    scores = messages.Scores(
+        **ENVELOPE, position=1, scores={}, tags={}, level_dbfs=-3, spectrum=[-50]
+    )
+    with contextlib.closing(Publisher(ZeroMqSettings(free_endpoint()))) as publisher:
+        assert not publisher.wants_scores("hall")
+        assert (
+            exchange(publisher, Subscriber([publisher.endpoint], ["scores/hall/"]), scores).spectrum
+            == spectrum
+        )
+        assert not publisher.wants_scores("garden")
+    assert ("anyone who can reach" in caplog.text) != local
+
+
+def test_what_counts_as_local():
+    assert all(
+        map(is_local, ["tcp://127.0.0.1:1", "tcp://[::1]:1", "tcp://localhost:1", "ipc://x"])
+    )
+    assert not any(map(is_local, ["tcp://*:1", "tcp://0.0.0.0:1", "tcp://eth0:1"]))
+
+
+def test_an_endpoint_in_use_or_a_file_is_not_taken_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for endpoint in (free_endpoint(), "ipc://socket"):
+        with (
+            contextlib.closing(Publisher(ZeroMqSettings(endpoint))),
+            pytest.raises(streamsed.StreamsedError, match=r"in use.*--bind"),
+        ):
+            Publisher(ZeroMqSettings(endpoint))
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(streamsed.StreamsedError, match="not a socket"):
+        Publisher(ZeroMqSettings("ipc://notes"))
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_a_stalled_output_loses_whole_events_only():
+    output, released, received = Output(), threading.Event(), []
+    output.takes, output.send = (
+        (messages.Envelope,),
+        lambda item: released.wait() and received.append(item),
+    )
+    outlet, begin, end = Outlet(output), onset(), offset()
+    for number in range(10_000):
+        for message in (begin, end):
+            outlet.put(msgspec.structs.replace(message, id=str(number)))
+    released.set()
+    outlet.finish()
+    assert outlet.join(60) and outlet.dropped > 0
+    assert [m.id for m in received if m.type == "onset"] == [
+        m.id for m in received if m.type == "offset"
+    ]
