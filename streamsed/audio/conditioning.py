@@ -31,7 +31,9 @@ def as_finite_floats(samples: npt.ArrayLike) -> Floats:
     array = np.asarray(samples)
     if array.dtype.kind in "iu" and array.dtype.itemsize <= 4:
         half_range = 2 ** (8 * array.dtype.itemsize - 1)
-        return np.asarray(array.astype(np.float32) / half_range - (array.dtype.kind == "u"))
+        scaled = array.astype(np.float32)
+        scaled *= 1 / half_range
+        return scaled - np.float32(1) if array.dtype.kind == "u" else scaled
     if array.dtype.kind != "f":
         raise UsageError(f"samples must be floats, int16 or int32, not {array.dtype}")
     if array.size and not np.abs(array).max() <= _MAX_AMPLITUDE:

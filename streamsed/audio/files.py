@@ -23,7 +23,7 @@ _SUFFIXES = (
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
 # Playlists and concat scripts are left out: they would have FFmpeg open other files and URLs.
 CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,avi,asf,mpegts"
-_BLOCK_VALUES = 1 << 16
+_BLOCK_VALUES = 163_840  # 10 s at 16 kHz mono: about what the engines take at once
 
 RawBlock = tuple[np.ndarray, int]  # samples [sample, channel], and their rate
 
@@ -118,10 +118,10 @@ def _is_cut_off(head: bytes, size: int) -> bool:
 def _decode_with_libsndfile(sound: soundfile.SoundFile) -> Generator[RawBlock, None, bool]:
     """Returns whether something was missing."""
     with sound:
-        read_count = 0
+        read_count, kind = 0, "int16" if sound.subtype == "PCM_16" else "float32"
         with contextlib.suppress(soundfile.LibsndfileError):
             while len(
-                block := sound.read(_BLOCK_VALUES // sound.channels, "float32", always_2d=True)
+                block := sound.read(_BLOCK_VALUES // sound.channels, kind, always_2d=True)
             ):
                 read_count += len(block)
                 yield block, sound.samplerate

@@ -12,8 +12,9 @@ from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner
 from streamsed.audio.portaudio import PORTAUDIO, PortAudio
 from streamsed.audio.source import Blocks, Overflow, SourceLostError
 
-_BLOCK_S = 0.08  # half a slice of the home model: few wake-ups, and none of them late
-_QUEUE_BLOCKS = 128
+# At 16 kHz a block is exactly a slice of the home model: one wake-up each, and none late.
+_BLOCK_S, _RESAMPLED_BLOCK_S = 0.16, 0.04
+_QUEUE_BLOCKS = 256
 _POLL_S = 0.25
 _QUIET_POLLS = 7  # counted, not timed, so that a suspended daemon does not blame the microphone
 _CLOSE_TIMEOUT_S = 0.4
@@ -169,15 +170,15 @@ class Microphone:
             for rate in dict.fromkeys((SAMPLE_RATE, device.sample_rate, 48_000))
         ]
         for rate, count in formats:
-            stream = None
+            stream, block_s = None, _BLOCK_S if rate == SAMPLE_RATE else _RESAMPLED_BLOCK_S
             try:
                 stream = sounddevice.InputStream(
                     device=device.number,
                     samplerate=rate,
                     channels=count,
                     dtype="float32",
-                    blocksize=round(rate * _BLOCK_S),
-                    latency=_BLOCK_S,
+                    blocksize=round(rate * block_s),
+                    latency=block_s,
                     **callbacks,
                 )
                 stream.start()

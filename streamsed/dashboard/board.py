@@ -34,7 +34,7 @@ class SourceView:
     def warning(self, now: float) -> str:
         """Why nothing can be heard, or nothing if all is well."""
         if self.status and self.status.state == "ended":
-            return ""
+            return "Not hearing anything: the daemon or its input has ended." * self.status.live
         if now - self.status_at > QUIET_S:
             return (
                 f"The daemon has been quiet for {now - self.status_at:.0f} s. Is it still running?"

@@ -78,12 +78,17 @@ class Tracker:
         for column in {*self._open, *np.flatnonzero(heard.any(0)).tolist()}:
             values, row = joined[:, column].tolist(), len(self._recent)
             for step, is_heard in enumerate(heard[:, column].tolist()):
+                candidate = self._open.get(column)
+                if is_heard and candidate and candidate.onset:
+                    candidate.last = self._count + step
+                    candidate.peak = max(candidate.peak, values[row + step])
+                    continue
                 if is_heard:
                     recent = values[row + step + 1 - self._smoothing[column] : row + step + 1]
                     changes = self._hear(
                         column, self._count + step, recent, tags[step, column], heard_s
                     )
-                elif column in self._open:
+                elif candidate:
                     changes = self._miss(column, self._count + step, heard_s)
                 else:
                     continue
@@ -106,8 +111,6 @@ class Tracker:
             column, _Candidate(index, index, score)
         )
         candidate.last, candidate.peak = index, max(candidate.peak, score)
-        if candidate.onset:
-            return []
         if not candidate.strong:
             candidate.first = max(candidate.first, index - self._slices(MAX_BACKDATING_S))
             # Lowering `sure` is no way around a user's higher `on`.

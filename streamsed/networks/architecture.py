@@ -43,8 +43,8 @@ class Architecture(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.primary_channels % self.primary_size:
             raise ValueError("primary_channels must be a multiple of primary_size")
-        if self.floor_channel and not self.causal:
-            raise ValueError("floor_channel needs causal = true")
+        if self.floor_channel and (not self.causal or self.frames_per_slice % 4):
+            raise ValueError("floor_channel needs causal = true, and slices of 4, 8 or 12 frames")
         for layer in self.layers:
             if layer.stride[0] > 1 and not self.causal:
                 raise ValueError("a stride in time needs causal = true; use pool instead")

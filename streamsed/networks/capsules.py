@@ -30,9 +30,15 @@ def route(predictions: Tensor, iterations: int) -> Tensor:
         return predictions.sum(-1) / outputs
     agreement = squash(votes.sum(-1) / outputs).unsqueeze(2) @ votes
     for _ in range(iterations - 2):
-        sums = (votes * agreement.softmax(1)).sum(-1)
+        sums = (votes * _couplings(agreement)).sum(-1)
         agreement = agreement + squash(sums).unsqueeze(2) @ votes
-    return (predictions * agreement.softmax(1)).sum(-1)
+    return (predictions * _couplings(agreement)).sum(-1)
+
+
+def _couplings(agreement: Tensor) -> Tensor:
+    """A softmax over the outputs. Spelled out, since ONNX Runtime's own is slow on an inner axis."""
+    weights = (agreement - agreement.amax(1, keepdim=True)).exp()
+    return weights / weights.sum(1, keepdim=True)
 
 
 class CapsuleHead(nn.Module):

@@ -11,6 +11,8 @@ from streamsed.networks.baselines import PlainHead
 from streamsed.networks.capsules import CapsuleHead
 from streamsed.networks.convolutions import GatedConvolution, Stream, fold_bands
 
+_CEILING = 20  # in standard deviations: above any input
+
 
 class Slices(NamedTuple):
     logits: Tensor  # [batch, slice, label]; the paper's o(t) is their sigmoid
@@ -71,12 +73,9 @@ class Network(nn.Module):
 
 
 def _height_over_floor(rows: Tensor, stream: Stream) -> Tensor:
-    """How far each band is above its minimum of the last 64 frames, whatever the gain or
-    microphone.
-    """
-    batch, _, frames, bands = rows.shape
+    """Each band's height over its minimum of the last 64 frames, whatever the microphone."""
     # As a depth below a ceiling, so that a new stream's zeros never win.
-    depths = 20 - rows.reshape(batch, frames // 4, 4, bands).mean(2).unsqueeze(1)
+    depths = _CEILING - functional.avg_pool2d(rows, (4, 1))
     deepest = functional.max_pool2d(stream.extend(depths, 15), (16, 1), stride=1)
-    heights = rows.reshape(batch, -1, 4, bands) + deepest.transpose(1, 2) - 20
-    return 2 * heights.reshape(rows.shape) - 1
+    heights: Tensor = rows + functional.interpolate(deepest - _CEILING, scale_factor=(4.0, 1.0))
+    return 2 * heights - 1

@@ -64,8 +64,9 @@ def compose(
     pause_s: tuple[float, float] = (1, 4),
     snr_db: tuple[float, float] = (6, 24),
     background_dbfs: tuple[float, float] = (-62, -36),
+    most: int = 1000,
 ) -> Soundscape:
-    """Clips from `draw`, one after another over a background; half of the time in a room."""
+    """Up to `most` clips from `draw`, in turn over a background; half of the time in a room."""
     length = round(duration_s * SAMPLE_RATE)
     floor_dbfs = rng.uniform(*background_dbfs)
     room = (
@@ -83,7 +84,9 @@ def compose(
         loop = coloured_noise(rng, duration_s, 1).astype(np.float32)
     mix = np.resize(loop, length) * float(10 ** (floor_dbfs / 20) / loop.std())
     start_s = rng.uniform(*pause_s)
-    while start_s < duration_s - 1:
+    for _ in range(most):
+        if start_s >= duration_s - 1:
+            break
         clip, samples = draw()
         dry = _excerpt(samples, min(6, duration_s - start_s), rng)
         wet = at_level(

@@ -59,6 +59,7 @@ def test_it_shows_level_scores_events_and_lag():
     [
         ((), 0, "Waiting for a daemon at here"),
         ((status(), scores()), 9, "quiet for 9 s"),
+        ((status(state="ended"),), 0, "has ended"),
         (
             (status(state="offline", detail="the microphone went away"),),
             0,

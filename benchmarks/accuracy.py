@@ -1,0 +1,214 @@
+"""The model card's figures. For finished models only: it reads the test split and the scoreboard."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+from statistics import mean, median
+
+import msgspec
+import numpy as np
+from matplotlib.figure import Figure
+
+from streamsed.annotations.clips import Span
+from streamsed.annotations.datasets import read_dataset
+from streamsed.annotations.label_files import clip_key, read_entries
+from streamsed.audio.files import find_audio_files, read_file
+from streamsed.detection.engines.choice import Compute
+from streamsed.detection.model import load_model
+from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.rules import SENSITIVITIES, Rule
+from streamsed.detection.selection import resolve
+from streamsed.evaluation.tally import Tally
+from streamsed.training.acoustics import telephone
+from streamsed.training.scenes.calibration import count
+from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
+from streamsed.training.soundscapes import Palette, compose
+
+# (false alerts an hour, recall), from the scoreboard's README.
+YAMNET = {"0.8": (4, 0.32), "0.3": (49, 0.58), "tuned per label": (52, 0.62)}
+# (SNR in dB, background in dBFS, through 8 kHz mu-law)
+CONDITIONS = [(snr, -50, False) for snr in (20, 10, 0, -5)] + [
+    (10, -70, False),
+    (10, -30, False),
+    (10, -50, True),
+]
+
+
+class Scoreboard:
+    def __init__(self, folder: Path, pipeline: Pipeline) -> None:
+        self._spec = pipeline.model.spec
+        files = find_audio_files(folder)
+        truths = {file.stem: Truth([], [], file.name.startswith("everyday")) for file in files}
+        for entry in read_entries(folder / "truth.tsv"):
+            truth = truths[clip_key(entry.file)]
+            (truth.events if entry.fields["status"] == "event" else truth.maybes).append(
+                Span(entry.label, *entry.times)
+            )
+        self._truths, self._scores = list(truths.values()), []
+        for file in files:
+            pipeline.run([read_file(file)], readings := [])
+            self._scores.append(np.concatenate([reading.scores for reading in readings]))
+
+    def tallies(self, rules: dict[str, Rule]) -> dict[str, list[Tally]]:
+        """For each label, one for each recording."""
+        pairs = list(zip(self._scores, self._truths, strict=True))
+        return {
+            label: [
+                count(rules[label], label, scores[None, :, column], [truth], self._spec.slice_s)
+                for scores, truth in pairs
+            ]
+            for column, label in enumerate(self._spec.names)
+        }
+
+
+def counts_of(tallies: dict[str, list[Tally]]) -> np.ndarray:
+    """[recording, label, (events, found, false, false in the everyday hour)]"""
+    return np.array(
+        [[(t.events, t.found, t.false, t.false_everyday) for t in row] for row in tallies.values()]
+    ).swapaxes(0, 1)
+
+
+def headline(counts: np.ndarray, labels: list[str]) -> tuple[float, float, int]:
+    events, found, false, everyday = counts.sum(0).T
+    present, alerting = events > 0, [label not in EVERYDAY_LABELS for label in labels]
+    return (
+        (2 * found / (events + found + false + 1e-9))[present].mean(),
+        (found[present] / events[present]).mean(),
+        everyday[alerting].sum(),
+    )
+
+
+def shifted(rule: Rule, logits: float) -> Rule:
+    on, off, sure = (
+        float(1 / (1 + (1 / score - 1) * np.exp(-logits)))
+        for score in (rule.on, rule.off, rule.sure)
+    )
+    return msgspec.structs.replace(rule, on=on, off=off, sure=sure)
+
+
+def report_scoreboard(
+    board: Scoreboard, pipeline: Pipeline, clips: Counter[str], plot: Path | None
+) -> None:
+    spec, rng, points = pipeline.model.spec, np.random.default_rng(0), {}
+    print(
+        "| Sensitivity | Macro F1 (95% interval) | Recall | False alerts an hour | Delay "
+        "| Onset error | Offset error |"
+    )
+    for sensitivity in SENSITIVITIES:
+        tallies = board.tallies({label.name: label.rules[sensitivity] for label in spec.labels})
+        counts = counts_of(tallies)
+        f1, recall, false = headline(counts, spec.names)
+        low, high = np.quantile(
+            [headline(rng.choice(counts, len(counts)), spec.names)[0] for _ in range(2000)],
+            [0.025, 0.975],
+        )
+        times = [
+            median(abs(s) for row in tallies.values() for t in row for s in getattr(t, name))
+            for name in ("delays_s", "onset_errors_s", "offset_errors_s")
+        ]
+        print(
+            f"| `{sensitivity}` | {f1:.3f} ({low:.2f} to {high:.2f}) | {recall:.2f} | {false} |",
+            *(f"{s:.2f} s |" for s in times),
+        )
+        points[sensitivity] = false, recall, counts.sum(0)
+    print("\n| Label | Test clips | Events | Recall | False | In the everyday hour | F1 |")
+    for label, (events, found, false, everyday) in zip(
+        spec.names, points["normal"][2], strict=True
+    ):
+        print(
+            f"| `{label}` | {clips[label]} | {events} | {found / events:.2f} | {false} | "
+            f"{everyday} | {2 * found / (events + found + false):.2f} |"
+        )
+    if plot:
+        sweeps = (
+            {label.name: shifted(label.rules["normal"], by) for label in spec.labels}
+            for by in np.arange(-1.5, 2.1, 0.5)
+        )
+        _, recalls, falses = zip(
+            *(headline(counts_of(board.tallies(rules)), spec.names) for rules in sweeps),
+            strict=True,
+        )
+        figure = Figure((7, 4), layout="constrained")
+        axes = figure.subplots()
+        axes.plot(
+            falses,
+            recalls,
+            color="C0",
+            alpha=0.4,
+            label="streamsed, all normal thresholds moved together",
+        )
+        for name, colour, marked in (("streamsed", "C0", points), ("YAMNet", "C1", YAMNET)):
+            axes.scatter(*list(zip(*marked.values(), strict=True))[:2], color=colour, label=name)
+            for text, point in marked.items():
+                axes.annotate(text, point[:2], (6, -10), textcoords="offset points", size=8)
+        axes.set(
+            xlabel="false alerts in the everyday hour",
+            ylabel="macro recall",
+            xlim=(0, 80),
+            ylim=(0, 1),
+        )
+        axes.grid(alpha=0.3)
+        axes.legend(loc="lower right")
+        figure.savefig(plot, dpi=100)
+
+
+def report_conditions(palette: Palette, pipeline: Pipeline) -> None:
+    """Twelve plays of each label in each condition, with the same clips, rooms and backgrounds."""
+    print("\n| SNR | Background | Channel | All labels | baby_cry | smoke_alarm |")
+    for snr_db, floor_dbfs, narrow in CONDITIONS:
+        rng, recalls = np.random.default_rng(0), {}
+        for label, takes in palette.labelled.items():
+            found, order = [], rng.permutation(len(takes))
+            for index in np.resize(order, 36 if label in ("baby_cry", "smoke_alarm") else 12):
+                scape = compose(
+                    palette,
+                    lambda take=takes[index]: take,
+                    rng,
+                    9,
+                    (2, 2),
+                    (snr_db, snr_db),
+                    (floor_dbfs, floor_dbfs),
+                    most=1,
+                )
+                events = pipeline.run([telephone(scape.samples) if narrow else scape.samples])
+                found.append(any(event.label == label and event.offset > 2 for event in events))
+            recalls[label] = mean(found)
+        figures = (
+            f"{recall:.2f} |"
+            for recall in (mean(recalls.values()), recalls["baby_cry"], recalls["smoke_alarm"])
+        )
+        print(
+            f"| {snr_db:+} dB | {floor_dbfs} dBFS | {'8 kHz mu-law' if narrow else 'clean'} |",
+            *figures,
+        )
+    alarms = [
+        any(event.label == "smoke_alarm" for event in pipeline.run([samples]))
+        for _, samples in palette.labelled["smoke_alarm"]
+    ]
+    print(f"\nreal smoke alarms found, as recorded: {sum(alarms)} of {len(alarms)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="a folder with clips.csv")
+    parser.add_argument("--scoreboard", type=Path, required=True)
+    parser.add_argument("--model", default="home")
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    model = load_model(arguments.model)
+    pipeline = Pipeline(model, Compute(device="cpu"), resolve(model.spec))
+    test = [clip for clip in read_dataset(arguments.data) if clip.split == "test"]
+    report_scoreboard(
+        Scoreboard(arguments.scoreboard, pipeline),
+        pipeline,
+        Counter(label for clip in test for label in clip.labels),
+        arguments.plot,
+    )
+    usable = [
+        clip for clip in test if clip.labels or (clip.kind != "event" and not clip.may_contain)
+    ]
+    report_conditions(Palette([(clip, read_file(clip.path)) for clip in usable]), pipeline)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""One live source: its cost on a virtual microphone, its latency, and how fast it starts and stops."""
+
+import signal
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import soundfile
+import zmq
+
+from benchmarks.measuring import load_of, scratch_processes
+from streamsed.detection.model import load_model
+from streamsed.synthesis.demo import demo_scene
+from tests.support import sounds
+from tests.support.processes import STREAMSED, Processes, free_endpoint
+from tests.support.servers import Pulse
+
+
+def microphone(processes: Processes, pulse: Pulse) -> None:
+    soundfile.write(scene := processes.folder / "scene.wav", np.tile(demo_scene(), 2), 16_000)
+    daemon = processes.daemon("listen", "--device", "cpu", env=pulse.environment)
+    daemon.watcher.wait(state="listening")
+    pulse.play(scene)
+    time.sleep(2)
+    percent, megabytes = load_of(daemon.pid, 45)
+    torch_loaded = "libtorch" in Path(f"/proc/{daemon.pid}/maps").read_text()
+    print(
+        f"one microphone: {percent:.1f}% of a core, {megabytes:.0f} MB, "
+        f"{len(daemon.watcher.all(type='onset'))} events, torch loaded: {torch_loaded}"
+    )
+    began = time.perf_counter()
+    pulse.process.send_signal(signal.SIGSTOP)
+    daemon.watcher.wait(state="offline")
+    print(f"frozen sound server to `offline`: {time.perf_counter() - began:.1f} s")
+    began = time.perf_counter()
+    daemon.terminate()
+    daemon.wait()
+    print(f"SIGTERM to exit, with that server still frozen: {time.perf_counter() - began:.2f} s")
+    pulse.process.send_signal(signal.SIGCONT)
+
+
+def start_and_stop(processes: Processes, pulse: Pulse) -> None:
+    starts, stops = [], []
+    for _ in range(5):
+        with zmq.Context.instance().socket(zmq.SUB) as subscriber:
+            subscriber.reconnect_ivl = 5
+            subscriber.subscribe("status/")
+            subscriber.connect(endpoint := free_endpoint())
+            began = time.perf_counter()
+            daemon = processes.start(
+                [*STREAMSED, "listen", "--device", "cpu", "--bind", endpoint], env=pulse.environment
+            )
+            while b'"listening"' not in subscriber.recv_multipart()[1]:
+                pass
+            starts.append(time.perf_counter() - began)
+        began = time.perf_counter()
+        daemon.send_signal(signal.SIGINT)
+        daemon.wait()
+        stops.append(time.perf_counter() - began)
+    print(
+        f"start to listening: {median(starts):.2f} s; Ctrl-C to exit: {max(stops):.2f} s at worst"
+    )
+
+
+def latency(processes: Processes) -> None:
+    """Through a pipe, where the moment of a slice's last sample is known exactly."""
+    spec, delays_ms = load_model("home").spec, []
+    daemon = processes.piped_daemon("--device", "cpu")
+    with zmq.Context.instance().socket(zmq.SUB) as subscriber:
+        subscriber.subscribe("scores/")
+        subscriber.connect(daemon.endpoint)
+        time.sleep(1.2)
+        for samples in np.tile(demo_scene(), 2)[: 300 * spec.slice_samples].reshape(300, -1):
+            data, written = sounds.pcm(samples), time.perf_counter()
+            daemon.feed(data)
+            subscriber.recv_multipart()
+            delays_ms.append(1e3 * (time.perf_counter() - written))
+            time.sleep(spec.slice_s)
+    print(
+        "last sample to subscriber: "
+        f"median {np.median(delays_ms):.1f} ms, p99 {np.quantile(delays_ms, 0.99):.1f} ms"
+    )
+
+
+def main() -> None:
+    with scratch_processes() as processes, Pulse(processes) as pulse:
+        pulse.start()
+        start_and_stop(processes, pulse)
+        microphone(processes, pulse)
+        latency(processes)
+
+
+if __name__ == "__main__":
+    main()

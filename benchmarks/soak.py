@@ -1,0 +1,72 @@
+"""A day of audio through the daemon at full speed, with a stalled subscriber and a restarting
+broker.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+
+import psutil
+import zmq
+
+from benchmarks.measuring import scratch_processes
+from streamsed.synthesis.demo import DURATION_S, demo_scene
+from tests.support import sounds
+from tests.support.servers import Broker
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hours", type=int, default=24)
+    hours, scene, megabytes = parser.parse_args().hours, sounds.pcm(demo_scene()), []
+    with (
+        scratch_processes() as processes,
+        Broker(processes) as broker,
+        zmq.Context.instance().socket(zmq.SUB) as stalled,
+    ):
+        broker.start()
+        with (printed := processes.folder / "events.jsonl").open("w") as output:
+            daemon = processes.piped_daemon("--mqtt", broker.url, "--device", "cpu", stdout=output)
+        stalled.rcvhwm, stalled.rcvbuf, stalled.linger = 1, 4096, 0
+        stalled.subscribe("")
+        stalled.connect(daemon.endpoint)
+        for hour in range(hours):
+            for _ in range(-(-3600 // DURATION_S)):
+                daemon.feed(scene)
+            megabytes.append(psutil.Process(daemon.pid).memory_info().rss / 1e6)
+            if hour % 2:
+                broker.kill()
+                broker.start()
+        daemon.stdin.close()
+        code = daemon.wait()
+        daemon.watcher.wait(state="ended")
+        connections = daemon.log().count("connected to the MQTT")
+        streams = {
+            "standard output": [json.loads(line) for line in printed.read_text().splitlines()],
+            "ZeroMQ": daemon.watcher.messages,
+        }
+    growth = megabytes[-1] / megabytes[0] - 1
+    print(
+        f"memory: {megabytes[0]:.1f} MB after the first hour, {megabytes[-1]:.1f} MB "
+        f"after {hours} ({growth:+.1%})"
+    )
+    print(
+        f"broker restarts: {hours // 2}; connections logged (sparingly): {connections}; "
+        f"exit code {code}"
+    )
+    paired = True
+    for name, messages in streams.items():
+        onsets, offsets = (
+            Counter(m["id"] for m in messages if m["type"] == kind) for kind in ("onset", "offset")
+        )
+        paired &= onsets == offsets and set(onsets.values()) == {1}
+        print(
+            f"{name}: {onsets.total()} onsets, {offsets.total()} offsets, paired one to "
+            f"one: {paired}"
+        )
+    sys.exit(0 if paired and growth <= 0.1 and not code else 1)
+
+
+if __name__ == "__main__":
+    main()
