@@ -61,27 +61,31 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def convert_settings(table: dict[str, Any], kind: type[Parsed], origin: object) -> Parsed:
     """Check a parsed table against a `Settings` class. `origin` names it in errors."""
-    _refuse_unknown_keys(table, msgspec.inspect.type_info(kind), f"{origin}: ")
+    _check_names(table, msgspec.inspect.type_info(kind), f"{origin}: ")
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         raise UsageError(f"{origin}: {str(error).replace('`$.', '`')}") from error
 
 
-def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
-    """msgspec refuses these too, but without suggesting the nearest name."""
+def _check_names(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
+    """msgspec refuses these too, but suggests no nearest name, and hides the keys of tables."""
     if isinstance(expected, msgspec.inspect.UnionType):
         for option in expected.types:
-            _refuse_unknown_keys(value, option, where)
+            _check_names(value, option, where)
     elif isinstance(expected, msgspec.inspect.CollectionType) and isinstance(value, list):
         for item in value:
-            _refuse_unknown_keys(item, expected.item_type, where)
+            _check_names(item, expected.item_type, where)
     elif isinstance(expected, msgspec.inspect.DictType) and isinstance(value, dict):
         for key, item in value.items():
-            _refuse_unknown_keys(item, expected.value_type, f"{where}{key}: ")
+            if isinstance(expected.value_type, msgspec.inspect.StructType):
+                convert_settings(item, expected.value_type.cls, f"{where}{key}")
+    elif isinstance(expected, msgspec.inspect.LiteralType) and isinstance(value, str):
+        if value not in expected.values:
+            raise UsageError(where + unknown_name("value", value, map(str, expected.values)))
     elif isinstance(expected, msgspec.inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in expected.fields}
         for key, item in value.items():
             if key not in fields:
                 raise UsageError(where + unknown_name("setting", key, fields))
-            _refuse_unknown_keys(item, fields[key], f"{where}{key}: ")
+            _check_names(item, fields[key], f"{where}{key}: ")

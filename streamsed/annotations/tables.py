@@ -53,7 +53,7 @@ def read_table(path: Path) -> list[Row]:
     """The rows that hold anything, trimmed, without comments and empty outer columns."""
     lines = read_text(path, MAX_TABLE_BYTES).split("\n")
     # Blanked and not removed, so that line numbers stay true.
-    lines = ["" if re.match(r'\s*(#\s|#$|"?sep=)', line) else line for line in lines]
+    lines = ["" if re.match(r'\s*(#\s|#$|"?sep=|```)', line) else line for line in lines]
     reader = csv.reader(
         io.StringIO("\n".join(lines)),
         delimiter=_delimiter(lines),

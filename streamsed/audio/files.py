@@ -120,9 +120,7 @@ def _decode_with_libsndfile(sound: soundfile.SoundFile) -> Generator[RawBlock, N
     with sound:
         read_count, kind = 0, "int16" if sound.subtype == "PCM_16" else "float32"
         with contextlib.suppress(soundfile.LibsndfileError):
-            while len(
-                block := sound.read(_BLOCK_VALUES // sound.channels, kind, always_2d=True)
-            ):
+            while len(block := sound.read(_BLOCK_VALUES // sound.channels, kind, always_2d=True)):
                 read_count += len(block)
                 yield block, sound.samplerate
         if not read_count:

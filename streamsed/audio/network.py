@@ -7,6 +7,7 @@ from typing import Any
 
 from streamsed.audio.files import CONTAINERS, RawBlock, condition, frame_samples
 from streamsed.audio.source import Blocks, SourceLostError
+from streamsed.errors import UsageError
 from streamsed.terminal import redacted
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -57,6 +58,8 @@ class NetworkStream:
             cause = "no data"
         except (av.FFmpegError, OSError) as error:
             cause = error.strerror or "failed"  # its full text holds the URL, password and all
+        except (ValueError, UsageError):
+            cause = "its audio has a format or channels that cannot be used"
         raise SourceLostError(
             f"{redacted(self._url)}: {cause}; check the address, the password and the server"
         )

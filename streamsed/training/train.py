@@ -19,6 +19,7 @@ from streamsed.training.clips.trainer import train_on_clips
 from streamsed.training.recipes import Recipe
 from streamsed.training.run import Run
 from streamsed.training.saving import save_model
+from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.packages import packaged_clips
 from streamsed.training.scenes.trainer import train_on_scenes
 from streamsed.training.teaching.negatives import write_negatives
@@ -36,7 +37,8 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
         held = [clip for clip in clips if clip.split == "validation"]
         if recipe.scenes:
             with run.one_per_machine_first():
-                kept += packaged_clips(recipe.scenes.packaged)
+                kept = cut_at_labels(kept) + packaged_clips(recipe.scenes.packaged)
+                held = cut_at_labels(held)
         if not held:
             kept, held = hold_out(kept, recipe.validation_share, recipe.seed)
         if not labels_of(kept) or not held:

@@ -19,7 +19,8 @@ from streamsed.training.clips.loop import balanced_order
 from streamsed.training.clips.windows import Windows
 from streamsed.training.recipes import read_recipe
 from streamsed.training.run import Run
-from streamsed.training.scenes.calibration import calibrate
+from streamsed.training.scenes.calibration import calibrate, handicapped
+from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.validation import Truth
 from streamsed.training.train import train
 from tests.support import sounds
@@ -116,6 +117,19 @@ def test_a_long_timed_recording_becomes_labelled_windows(tmp_path, home):
     assert windows.labels == [set(), {"a", "b"}, {"b"}]
 
 
+def test_timed_labels_are_cut_out_for_scenes(tmp_path):
+    soundfile.write(tmp_path / "long.wav", sounds.hiss(25), 16_000)
+    parts = cut_at_labels(
+        [Clip(tmp_path / "long.wav", ("a", "b"), (Span("a", 5.3, 7), Span("b", 6, 9)))]
+    )
+    assert [(part.labels, soundfile.info(part.path).duration) for part in parts] == [
+        ((), 5),
+        (("a",), 1.7),
+        (("b",), 3),
+    ]
+    assert "b" in parts[1].may_contain and not parts[0].may_contain
+
+
 def test_two_processes_learn_from_clip_labels_and_the_result_is_served(data, tmp_path):
     launcher = [
         sys.executable,
@@ -193,6 +207,15 @@ def test_training_on_a_card_lowers_the_loss(data, tmp_path, name):
 def test_a_folder_of_other_files_is_not_overwritten(data):
     with pytest.raises(UsageError, match="choose another --out"):
         train(read_recipe(data / "weak.toml"), read_dataset(data), data)
+
+
+def test_only_synthesised_events_are_handicapped():
+    scores, truths = (
+        np.full((1, 50, 2), 0.9, np.float32),
+        [Truth([Span("a", 10, 12), Span("b", 10, 12)], [], False)],
+    )
+    lowered = handicapped(scores, truths, {"a": 1.0}, ["a", "b"], slice_s=1.0) < 0.5
+    assert np.argwhere(lowered[0]).tolist() == [[10, 0], [11, 0], [12, 0]]
 
 
 def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():

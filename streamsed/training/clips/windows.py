@@ -1,5 +1,6 @@
 """Clips as log-mel windows, cached on disk and memory-mapped."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -47,7 +48,9 @@ class Windows:
             -(-int(np.diff(self._bounds).max(initial=0)) // frames_per_slice) * frames_per_slice
         )
         if index.windows:
-            self._log_mel = np.memmap(folder / "log_mel", np.float16, "r").reshape(
+            with (folder / "log_mel").open("rb") as file:
+                self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._log_mel = np.frombuffer(self._mapped, np.float16).reshape(
                 -1, self._settings.bands
             )
 
@@ -61,6 +64,7 @@ class Windows:
         for row, index in zip(batch, indices, strict=True):
             stored = self._log_mel[self._bounds[index] : self._bounds[index + 1]]
             row[: len(stored)] = stored
+        self._mapped.madvise(mmap.MADV_DONTNEED)  # or in time the whole cache would count as ours
         return batch
 
     def batches(self, size: int) -> Iterator[range]:
@@ -72,6 +76,7 @@ class Windows:
         for start in range(0, len(self._log_mel), 1 << 16):
             part = self._log_mel[start : start + (1 << 16)].astype(np.float64)
             sums += part.sum(0), (part * part).sum(0)
+            self._mapped.madvise(mmap.MADV_DONTNEED)
         mean, mean_square = sums / len(self._log_mel)
         return mean, np.sqrt(np.maximum(mean_square - mean * mean, 1.0))
 

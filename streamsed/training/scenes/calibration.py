@@ -10,6 +10,7 @@ import numpy as np
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.pipeline import finished
 from streamsed.detection.rules import Rule, Sensitivity
+from streamsed.detection.taught import sigmoid, to_logits
 from streamsed.detection.tracker import Tracker
 from streamsed.evaluation.tally import Tally
 from streamsed.progress import progress
@@ -22,7 +23,9 @@ _THRESHOLD_LOGITS = np.arange(-1.0, 6.1, 0.25)
 _SMOOTHING_SLICES = (1, 2, 3, 5, 8)
 _SURE_MARGIN = 2.0  # in logits
 _GAP_S = 1.6
-_DELAY_COST = 0.06  # F1 given up for each second of median delay
+_DELAY_COST = 0.1  # F1 given up for each second of median delay
+_FALSE_ALERT_WEIGHTS = {"smoke_alarm": 10.0} | dict.fromkeys(EVERYDAY_LABELS, 0.0)
+_SYNTHETIC_HANDICAP = 2.5  # in logits
 
 
 class Fit(NamedTuple):
@@ -55,7 +58,7 @@ def calibrate(
         for price in np.geomspace(0.001, 30, 150):
             chosen = {}
             for label, (merit, rate) in values.items():
-                cost = 0 if label in EVERYDAY_LABELS else price
+                cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0)
                 row, column = np.unravel_index(np.argmax(merit - cost * rate), merit.shape)
                 chosen[label] = grids[label][row][column]
             if (
@@ -69,6 +72,29 @@ def calibrate(
                 break
         fits[sensitivity] = {label: _unbiased(fit) for label, fit in chosen.items()}
     return fits
+
+
+def handicapped(
+    scores: Floats,
+    truths: Sequence[Truth],
+    synthetic_shares: dict[str, float],
+    labels: Sequence[str],
+    slice_s: float,
+) -> Floats:
+    """With lower scores for the events of labels that are validated on synthesised sound.
+
+    The network is surer of its own synthesiser than of any real device, and thresholds fitted to
+    that would be too high.
+    """
+    logits = to_logits(scores)
+    for minute, truth in zip(logits, truths, strict=True):
+        for label in synthetic_shares.keys() & labels:
+            during = np.zeros(len(minute), bool)
+            for span in truth.events:
+                if span.label == label:
+                    during[int(span.onset / slice_s) : int((span.offset + 1) / slice_s)] = True
+            minute[during, labels.index(label)] -= _SYNTHETIC_HANDICAP * synthetic_shares[label]
+    return sigmoid(logits)
 
 
 def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice_s: float) -> Tally:

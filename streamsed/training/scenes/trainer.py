@@ -15,7 +15,7 @@ from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
 from streamsed.training.scenes.bank import recorded_sounds, synthesised_sounds
-from streamsed.training.scenes.calibration import Fit, calibrate
+from streamsed.training.scenes.calibration import Fit, calibrate, handicapped
 from streamsed.training.scenes.loop import fit, score_scenes
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.validation import EVERYDAY_LABELS, validation_scenes
@@ -67,6 +67,9 @@ def train_on_scenes(
     if not run.leads:
         return None
     scores = score_scenes(network, validation.log_mel)
+    scores = handicapped(
+        scores, validation.truths, validation.synthetic_shares, names, recipe.slice_s
+    )
     fits = calibrate(scores, validation.truths, names, recipe.slice_s)
     synthesised = {entry.label for entry in training.synthesised}
     labels = [

@@ -1,5 +1,6 @@
 """Long scenes of held-out clips, on which training is watched and event rules are fitted."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -33,12 +34,20 @@ class Validation(NamedTuple):
     log_mel: Floats  # [minute, frame, band]
     truths: list[Truth]
     recordings: dict[str, int]  # how many real clips stand behind each label
+    synthetic_shares: dict[str, float]  # of the labels that had too few
 
 
 def validation_scenes(
     clips: Sequence[Clip], training: SceneTraining, log_mel: LogMel, seed: int
 ) -> Validation:
     """Every other minute has events of all labels, and the rest are everyday life."""
+    recordings = Counter(label for clip in clips for label in clip.labels)
+    scarce = [
+        entry.label
+        for entry in training.synthesised
+        if entry.label and recordings[entry.label] < _ENOUGH_RECORDINGS
+    ]
+    synthetic_counts = {label: recordings[label] or 60 for label in scarce}
 
     def build(folder: Path) -> None:
         rng = np.random.default_rng([seed, 1])
@@ -47,11 +56,8 @@ def validation_scenes(
             for index, samples in readable_clips(clips, "reading validation clips", [])
         ]
         for entry in training.synthesised:
-            real = sum(entry.label in clip.labels for clip in clips)
-            if entry.label and real < _ENOUGH_RECORDINGS:
-                takes += [
-                    (synthetic_clip(entry), synthesise(entry.sound, rng)) for _ in range(real or 60)
-                ]
+            count = synthetic_counts.get(entry.label, 0)
+            takes += [(synthetic_clip(entry), synthesise(entry.sound, rng)) for _ in range(count)]
         palette = Palette(takes)
         everyday_labels = [label for label in EVERYDAY_LABELS if label in palette.labelled]
 
@@ -82,6 +88,7 @@ def validation_scenes(
     ]
     folder = cached_folder("validation", key, build)
     truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
-    labels = {span.label for truth in truths for span in truth.events}
-    recordings = {label: sum(label in clip.labels for clip in clips) for label in labels}
-    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, recordings)
+    shares = {
+        label: count / (count + recordings[label]) for label, count in synthetic_counts.items()
+    }
+    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, recordings, shares)

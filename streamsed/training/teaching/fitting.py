@@ -15,8 +15,8 @@ FOLDS = 5
 
 _HIDDEN = 24
 _STEPS = 900
-_DECAY = 0.5
-_NOISE = 0.5  # on the examples, in units of the negatives' spread
+_DECAY = 2.0
+_NOISE = 0.8  # on the examples, in units of the negatives' spread
 _SAME_KIND_SHARE = 0.12
 
 
@@ -39,12 +39,14 @@ def set_aside(lesson: Lesson, negatives: Negatives) -> np.ndarray:
     mutual = np.where(groups[:, None] != groups, sound @ sound.T, -1).max(1)
     nearness = np.concatenate([(part @ sound.T).max(1) for part in np.array_split(others, 16)])
     near = nearness > max(np.median(mutual), np.quantile(nearness, 0.98))
-    # Where a whole class crowds in, the sound is of that kind, and the rest of the class is too.
     kinds, counts = np.unique(negatives.kinds[near & (negatives.kinds >= 0)], return_counts=True)
     shares = counts / np.array([max(20, (negatives.kinds == kind).sum()) for kind in kinds])
+    # Being merely near makes a negative valuable. It goes if it is as near as a copy, or if its
+    # whole class crowds in, because the sound is then of that kind.
+    same = nearness > max(np.quantile(mutual, 0.75), np.quantile(nearness, 0.9997))
     if len(kinds) and shares.max() > _SAME_KIND_SHARE:
-        near |= negatives.kinds == kinds[shares.argmax()]
-    return np.isin(negatives.scenes, negatives.scenes[near])
+        same |= negatives.kinds == kinds[shares.argmax()]
+    return np.isin(negatives.scenes, negatives.scenes[same])
 
 
 def fit(

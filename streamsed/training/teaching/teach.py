@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 _TAKES, _REFUSED_TAKES = 500, 200
 _THRESHOLDS: dict[Sensitivity, float] = {"low": 0.9, "normal": 0.7, "high": 0.4}
-_FALSE_ALARMS_PER_HOUR = 5.0  # among the negatives, which are sounds back to back
+_FALSE_ALARMS_PER_HOUR = 2.5  # among the negatives, which are sounds back to back
+_UNFAMILIAR = 2.0  # the trunk was trained on those; new sounds fool a head this much more often
 _NOTHING_IN_COMMON = 0.15  # the share of takes found, below which there is no sound to learn
 _POOR_RECALL, _POOR_FALSE_ALARMS_PER_HOUR = 0.7, 8.0
 
@@ -239,7 +240,7 @@ def _report(
         len(recalls),
         int(sum(recall >= 0.5 for recall in recalls)),
         float(np.mean(recalls)) if recalls else 1.0,
-        float(false_alarms / (negatives.hours * usable.mean())),
+        float(_UNFAMILIAR * false_alarms / (negatives.hours * usable.mean())),
         float(firing(lesson.refused).mean()) if lesson.refused.any() else None,
         resembles,
     )
