@@ -11,6 +11,7 @@ from streamsed.synthesis.signals import Random
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import SOUNDING, UNSURE, Copy, Sound
 from streamsed.training.scenes.sampling import Sampler
+from streamsed.training.scenes.variation import Variation
 
 NO_SOUND = -100  # what PyTorch's cross-entropy ignores
 
@@ -44,13 +45,13 @@ class Mixer:
     ) -> None:
         self.sampler = Sampler(sounds, training)
         self.sound_names = sorted({sound.clip.sound for sound in sounds})
-        self._sounds, self._training, self._log_mel = sounds, training, log_mel
+        self._sounds, self._training = sounds, training
         self._columns = {label: column for column, label in enumerate(labels)}
         self._frames_per_slice = frames_per_slice
         self._frames = training.scene_slices * frames_per_slice
         self._frames_per_s = SAMPLE_RATE / log_mel.settings.hop_samples
-        self._place = np.linspace(0, 1, log_mel.settings.bands, dtype=np.float32)  # of each band
-        self._ripples = np.cos(np.pi * np.arange(1, 7, dtype=np.float32)[:, None] * self._place)
+        self._bands = log_mel.settings.bands
+        self._vary = Variation(log_mel, training.band_masks)
 
     def scene(self, rng: Random) -> Scene:
         background, floor = self._background(rng)
@@ -58,7 +59,7 @@ class Mixer:
         power = floor.copy()
         for track in tracks:
             power[track.start : track.start + len(track.copy.power)] += track.copy.power
-        channel = self._colour(rng, 2.0) * self._band_limit(rng, 0.12, 0.25)
+        channel = self._vary.colour(rng, 2.0) * self._vary.band_limit(rng, 0.12, 0.25)
         shape = self._training.scene_slices, len(self._columns)
         targets, unknown = np.zeros(shape, np.float32), np.zeros(shape, bool)
         sounds = np.full(shape[0], NO_SOUND)
@@ -82,7 +83,7 @@ class Mixer:
                 (track.sound, first, first + len(track.copy.power) // self._frames_per_slice + 2)
             )
         weights = (~unknown | (targets > 0)).astype(np.float32)
-        return Scene(self._recorded(power * channel, rng), targets, weights, sounds, placed)
+        return Scene(self._vary.recorded(power * channel, rng), targets, weights, sounds, placed)
 
     def _doubtful(self, sound: int) -> list[int]:
         clip = self._sounds[sound].clip
@@ -91,33 +92,28 @@ class Mixer:
         ]
 
     def _background(self, rng: Random) -> tuple[int | None, Floats]:
-        """A background whose mean power is 1, or else next to none."""
+        """A background whose mean power is at most 1, or else next to none."""
         sound = self.sampler.draw("background", rng)
         if sound is None or rng.random() < 0.06:
-            return None, np.full(
-                (self._frames, len(self._place)), 10 ** rng.uniform(-9, -3), np.float32
-            )
+            faint = 10 ** rng.uniform(-9, -3)
+            return None, np.full((self._frames, self._bands), faint, np.float32)
         copies = self._sounds[sound].copies
         power, activity = copies[rng.integers(len(copies))]
         power = power[: max(4, np.flatnonzero(activity == SOUNDING)[-1])][2:]
         # Back and forth, so that a short loop has no seam.
         steps = (rng.integers(len(power)) + np.arange(self._frames)) % (2 * len(power))
-        looped = power[np.minimum(steps, 2 * len(power) - 1 - steps)] * self._colour(rng, 3.0)
-        looped *= self._band_limit(rng, 0.1, 0.0)
-        return sound, looped / (looped.sum(1).mean() + 1e-20) * float(
-            10 ** -max(0, rng.normal(-0.5, 1))
-        )
+        looped = power[np.minimum(steps, 2 * len(power) - 1 - steps)] * self._vary.colour(rng, 3.0)
+        looped *= self._vary.band_limit(rng, 0.1, 0.0)
+        gain = float(10 ** -max(0, rng.normal(-0.5, 1)))
+        return sound, looped / (looped.sum(1).mean() + 1e-20) * gain
 
     def _tracks(self, rng: Random) -> list[_Track]:
         """Sounds one after another, at times over speech or music. Later tracks are in front."""
         tracks = []
         if rng.random() < 0.15 and (sound := self.sampler.draw("chatter", rng)) is not None:
             tracks.append(self._track(sound, 0, self._frames, rng.uniform(3, 14), rng))
-        start = (
-            int(rng.uniform(-0.3, 1.2) * self._frames_per_s)
-            if rng.random() < 0.97
-            else self._frames
-        )
+        empty = rng.random() >= 0.97
+        start = self._frames if empty else int(rng.uniform(-0.3, 1.2) * self._frames_per_s)
         while start < self._frames - 2 * self._frames_per_slice:
             labelled = rng.random() < self._training.labelled_share
             sound = self.sampler.draw("labelled" if labelled else "unlabelled", rng)
@@ -127,48 +123,25 @@ class Mixer:
             start = max(0, start)
             longest = min(self._frames - start, int(rng.uniform(1.3, 4.5) * self._frames_per_s))
             tracks.append(self._track(sound, start, longest, rng.uniform(2, 28), rng))
-            start += max(
-                10, len(tracks[-1].copy.power) + int(rng.uniform(-0.4, 0.9) * self._frames_per_s)
-            )
+            pause = int(rng.uniform(-0.4, 0.9) * self._frames_per_s)
+            start += max(10, len(tracks[-1].copy.power) + pause)
         return tracks
 
     def _track(self, sound: int, start: int, longest: int, level_db: float, rng: Random) -> _Track:
         copies = self._sounds[sound].copies
-        power, activity = copies[rng.integers(len(copies))]
-        loud = np.flatnonzero(activity == SOUNDING)
-        beginnings = loud[np.diff(loud, prepend=-9) > 1]
-        inside = loud[-1] - loud[0] > longest and rng.random() < 0.5
-        first = (
-            rng.integers(loud[0], loud[-1] - longest)
-            if inside
-            else max(0, rng.choice(beginnings) - rng.integers(2, 12))
+        (part, activity), midway = self._vary.excerpt(
+            copies[rng.integers(len(copies))], longest, rng
         )
-        end = min(len(power), loud[-1] + int(0.6 * self._frames_per_s))
-        rows = (
-            np.arange(first, end, np.exp(rng.uniform(-0.18, 0.18)))[:longest]
-            .astype(int)
-            .clip(max=end - 1)
-        )
-        part = power[rows]
-        pauses = activity[::3] != SOUNDING
-        # A clip's own hiss says nothing of its label: take it away at times, or add another's.
-        if rng.random() < 0.25 and len(loud) < 0.8 * len(power) and pauses.any():
-            part = np.maximum(part - 2 * power[::3][pauses].mean(0), 0.03 * part)
-        bands = (
-            np.clip(np.arange(part.shape[1]) + rng.uniform(-1, 1), 0, part.shape[1] - 1)
-            .round()
-            .astype(int)
-        )
-        part = part[:, bands] * (self._colour(rng, 2.5) * self._band_limit(rng, 0.2, 0.15))
+        # Another recording's hiss may come and go with it.
         background, hiss = self._background(rng) if rng.random() < 0.15 else (None, part)
         if background is not None and not self._doubtful(background):
             part += hiss[: len(part)] * float(10 ** rng.uniform(-3, -1.2))
         fade = min(len(part), int(rng.integers(1, 8)))
         part[-fade:] *= np.geomspace(1, 0.01, fade, dtype=np.float32)[:, None]
-        if inside and rng.random() < 0.3:
+        if midway and rng.random() < 0.3:
             fade = min(len(part), int(rng.integers(5, 50)))
             part[:fade] *= np.geomspace(0.02, 1, fade, dtype=np.float32)[:, None]
-        return _Track(sound, start, Copy(part * float(10 ** (level_db / 10)), activity[rows]))
+        return _Track(sound, start, Copy(part * float(10 ** (level_db / 10)), activity))
 
     def _slices(self, track: _Track, mix: Floats, channel: Floats) -> tuple[np.ndarray, np.ndarray]:
         """The slices in which a track is plainly heard, and those in which it may be."""
@@ -180,37 +153,6 @@ class Mixer:
         possible[rows] = activity >= UNSURE
         by_slice = -1, self._frames_per_slice
         return heard.reshape(by_slice).max(1), possible.reshape(by_slice).max(1)
-
-    def _colour(self, rng: Random, depth_db: float) -> Floats:
-        """A random, smooth equaliser."""
-        depths = rng.normal(0, depth_db, 6) / np.sqrt(np.arange(1, 7))
-        return np.asarray(10 ** (depths.astype(np.float32) @ self._ripples / 10))
-
-    def _band_limit(self, rng: Random, low_pass_chance: float, high_pass_chance: float) -> Floats:
-        """Many cries and meows lack the top octave, which must not become their signature."""
-        loss_db = np.zeros_like(self._place)
-        if rng.random() < low_pass_chance:
-            edge = rng.uniform(0.72, 0.78) if rng.random() < 0.7 else rng.uniform(0.7, 0.97)
-            loss_db += np.clip((self._place - edge) * rng.uniform(300, 1500), 0, 60)
-        if rng.random() < high_pass_chance:
-            loss_db += np.clip(
-                (rng.uniform(0.02, 0.14) - self._place) * rng.uniform(80, 300), 0, 40
-            )
-        return np.power(10, -loss_db / 10, dtype=np.float32)
-
-    def _recorded(self, power: Floats, rng: Random) -> Floats:
-        """Through a microphone of some gain, at times with automatic gain control."""
-        if rng.random() < 0.12:
-            envelope = np.convolve(power.sum(1), np.exp(-np.arange(40) / 12) / 12)[: len(power)]
-            power = power / (1 + envelope[:, None] / 10).astype(np.float32) ** rng.uniform(0.3, 0.8)
-        gain = min(10 ** rng.uniform(-7.2, -2.4), 0.5 / (power.sum(1).max() + 1e-20))
-        log_mel = self._log_mel.to_db(power * np.float32(gain))
-        for _ in range(self._training.band_masks):
-            if rng.random() < 0.5:
-                low = rng.integers(log_mel.shape[1])
-                hidden = log_mel[:, low : low + rng.integers(1, 8)]
-                hidden[:] = hidden.mean()
-        return log_mel
 
 
 def _lingering(flags: np.ndarray, slices: int) -> np.ndarray:
