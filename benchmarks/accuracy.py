@@ -103,8 +103,12 @@ def report_scoreboard(
             [0.025, 0.975],
         )
         times = [
-            median(abs(s) for row in tallies.values() for t in row for s in getattr(t, name))
-            for name in ("delays_s", "onset_errors_s", "offset_errors_s")
+            median(form(s) for row in tallies.values() for t in row for s in getattr(t, name))
+            for name, form in (
+                ("delays_s", float),
+                ("onset_errors_s", abs),
+                ("offset_errors_s", abs),
+            )
         ]
         print(
             f"| `{sensitivity}` | {f1:.3f} ({low:.2f} to {high:.2f}) | {recall:.2f} | {false} |",

@@ -16,12 +16,12 @@ _CEILING = 20  # in standard deviations: above any input
 
 class Slices(NamedTuple):
     logits: Tensor  # [batch, slice, label]; the paper's o(t) is their sigmoid
-    attention: Tensor  # [batch, slice, label]; the paper's z(t)
+    attention_logits: Tensor  # likewise for z(t)
     maps: list[Tensor]  # each trunk layer's output
 
     def tags(self) -> Tensor:
         """The paper's equation 6, y: [batch, label]."""
-        weights = self.attention.float()
+        weights = self.attention_logits.float().sigmoid()
         return (self.logits.float().sigmoid() * weights).sum(1) / (weights.sum(1) + 1e-7)
 
     def layer(self, index: int) -> Tensor:
@@ -69,7 +69,7 @@ class Network(nn.Module):
             rows = layer(rows, stream)
             maps.append(rows)
         logits, slices = self.head(rows, stream)
-        return Slices(logits, self.attention(slices).sigmoid(), maps)
+        return Slices(logits, self.attention(slices), maps)
 
 
 def _height_over_floor(rows: Tensor, stream: Stream) -> Tensor:

@@ -46,7 +46,9 @@ class Step(nn.Module):
         )
         results = self._run(log_mel, valid, stream)
         scores = torch.stack([result.logits.sigmoid() for result in results], 2)
-        attention = torch.stack([result.attention for result in results], 2)
+        # ONNX Runtime's own sigmoid is too coarse near 0 for weights whose ratios make the tags.
+        attention = torch.stack([result.attention_logits for result in results], 2).float()
+        attention = torch.reciprocal(1 + torch.exp(-attention))
         if self._sizes:
             state = torch.cat([part.flatten(1) for part in stream.state], 1)
         return torch.stack([scores, attention], 2), self._embedding(results[0]), state

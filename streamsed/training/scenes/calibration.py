@@ -16,15 +16,17 @@ from streamsed.evaluation.tally import Tally
 from streamsed.progress import progress
 from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
 
-# False alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 1.0, "normal": 11.0, "high": 40.0}
+# Expected false alerts an hour, over all labels, in validation scenes far busier than a home.
+BUDGETS: dict[Sensitivity, float] = {"low": 2.0, "normal": 15.0, "high": 45.0}
 
-_THRESHOLD_LOGITS = np.arange(-1.0, 6.1, 0.25)
+_THRESHOLD_LOGITS = np.arange(-1.0, 7.1, 0.25)
 _SMOOTHING_SLICES = (1, 2, 3, 5, 8)
 _SURE_MARGIN = 2.0  # in logits
 _GAP_S = 1.6
 _DELAY_COST = 0.1  # F1 given up for each second of median delay
 _FALSE_ALERT_WEIGHTS = {"smoke_alarm": 10.0} | dict.fromkeys(EVERYDAY_LABELS, 0.0)
+# No budget may silence a label: it keeps this share of what its laxest rule finds.
+_KEPT_SHARE, _KEPT_SHARES = 0.2, {"smoke_alarm": 0.85}
 _SYNTHETIC_HANDICAP = 2.5  # in logits
 
 
@@ -52,25 +54,23 @@ def calibrate(
         ]
         for label in progress(labels, "calibrating")
     }
-    values = {label: _values(grid) for label, grid in grids.items()}
+    merits = {
+        label: _merits(grid, _KEPT_SHARES.get(label, _KEPT_SHARE)) for label, grid in grids.items()
+    }
+    expected = _expected_false_alerts(grids)
+    alerting = [label for label in labels if label not in EVERYDAY_LABELS]
     fits: dict[Sensitivity, dict[str, Fit]] = {}
     for sensitivity, budget in BUDGETS.items():
         for price in np.geomspace(0.001, 30, 150):
-            chosen = {}
-            for label, (merit, rate) in values.items():
-                cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0)
-                row, column = np.unravel_index(np.argmax(merit - cost * rate), merit.shape)
-                chosen[label] = grids[label][row][column]
-            if (
-                sum(
-                    fit.tally.false_everyday
-                    for label, fit in chosen.items()
-                    if label not in EVERYDAY_LABELS
-                )
-                <= budget * hours
-            ):
+            best = {}
+            for label, merit in merits.items():
+                cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0) * expected[label]
+                best[label] = divmod(int(np.argmax(merit - cost)), merit.shape[1])
+            if sum(expected[label][best[label]] for label in alerting) <= budget * hours:
                 break
-        fits[sensitivity] = {label: _unbiased(fit) for label, fit in chosen.items()}
+        fits[sensitivity] = {
+            label: _unbiased(grids[label][row][column]) for label, (row, column) in best.items()
+        }
     return fits
 
 
@@ -117,7 +117,7 @@ def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice
 
 def _candidates(slice_s: float) -> list[list[Rule]]:
     def score(logit: float) -> float:
-        return round(float(1 / (1 + np.exp(-logit))), 3)
+        return round(float(1 / (1 + np.exp(-logit))), 4)
 
     return [
         [
@@ -134,23 +134,33 @@ def _candidates(slice_s: float) -> list[list[Rule]]:
     ]
 
 
-def _values(grid: list[list[Fit]]) -> tuple[np.ndarray, np.ndarray]:
-    """Each rule's merit and false alerts, averaged with its neighbours', since few clips make both
-    jumpy.
-    """
-    tallies = [[fit.tally for fit in row] for row in grid]
-    merit = np.array(
-        [[t.f1 - _DELAY_COST * median(t.delays_s or [0]) for t in row] for row in tallies]
-    )
-    rate = np.array(
-        [[t.false_everyday + 0.3 * (t.false - t.false_everyday) for t in row] for row in tallies]
-    )
+def _merits(grid: list[list[Fit]], kept_share: float) -> np.ndarray:
+    """Each averaged with its neighbours', since few clips make it jumpy."""
+    rows = [[t.f1 - _DELAY_COST * median(t.delays_s or [0]) for _, t in row] for row in grid]
     kernel = np.array([1, 2, 3, 2, 1]) / 9
-    merit, rate = (
-        np.array([np.convolve(np.pad(row, 2, "edge"), kernel, "valid") for row in table])
-        for table in (merit, rate)
-    )
-    return merit, rate
+    merits = np.array([np.convolve(np.pad(row, 2, "edge"), kernel, "valid") for row in rows])
+    found = np.array([[tally.found for _, tally in row] for row in grid])
+    return np.where(found >= kept_share * found.max(), merits, -np.inf)
+
+
+def _expected_false_alerts(grids: dict[str, list[list[Fit]]]) -> dict[str, np.ndarray]:
+    """The counts, but falling no faster with the threshold than all labels' do together.
+
+    Two hours without a false alert do not show that a rule raises none, and the rules that
+    happened to be lucky are the very ones that would be chosen.
+    """
+    counts = {
+        label: np.array([[tally.false_everyday for _, tally in row] for row in grid], float)
+        for label, grid in grids.items()
+    }
+    pooled = np.sum(list(counts.values()), axis=(0, 1))
+    falls = pooled[1:] / np.maximum(pooled[:-1], 1)
+    for table in counts.values():
+        for column in range(1, table.shape[1]):
+            table[:, column] = np.maximum(
+                table[:, column], falls[column - 1] * table[:, column - 1]
+            )
+    return counts
 
 
 def _unbiased(fit: Fit) -> Fit:
