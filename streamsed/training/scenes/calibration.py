@@ -59,6 +59,9 @@ def calibrate(
     }
     expected = _expected_false_alerts(grids)
     alerting = [label for label in labels if label not in EVERYDAY_LABELS]
+    unavoidable = sum(expected[label][np.isfinite(merits[label])].min() for label in alerting)
+    # One label that a weak model cannot make quiet must not use up all the others' budget.
+    allowance = unavoidable if unavoidable > BUDGETS["normal"] * hours / 2 else 0
     fits: dict[Sensitivity, dict[str, Fit]] = {}
     for sensitivity, budget in BUDGETS.items():
         for price in np.geomspace(0.001, 30, 150):
@@ -66,7 +69,10 @@ def calibrate(
             for label, merit in merits.items():
                 cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0) * expected[label]
                 best[label] = divmod(int(np.argmax(merit - cost)), merit.shape[1])
-            if sum(expected[label][best[label]] for label in alerting) <= budget * hours:
+            if (
+                sum(expected[label][best[label]] for label in alerting)
+                <= budget * hours + allowance
+            ):
                 break
         fits[sensitivity] = {
             label: _unbiased(grids[label][row][column]) for label, (row, column) in best.items()
