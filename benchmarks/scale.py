@@ -93,8 +93,8 @@ def measure(count: int, device: str, duration_s: float) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sources", type=int, nargs="+", default=[1, 50, 100, 200, 300, 400])
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--sources", type=int, nargs="+", default=[1, 100, 200, 300, 400])
+    parser.add_argument("--seconds", type=float, default=12)
     parser.add_argument("--device", default="cpu", help="cuda measures the GPU worker")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()

@@ -41,7 +41,7 @@ def main() -> None:
         daemon.stdin.close()
         code = daemon.wait()
         daemon.watcher.wait(state="ended")
-        connections = daemon.log().count("connected to the MQTT")
+        reconnected = daemon.log().count("connected to the MQTT") > 1
         streams = {
             "standard output": [json.loads(line) for line in printed.read_text().splitlines()],
             "ZeroMQ": daemon.watcher.messages,
@@ -51,10 +51,7 @@ def main() -> None:
         f"memory: {megabytes[0]:.1f} MB after the first hour, {megabytes[-1]:.1f} MB "
         f"after {hours} ({growth:+.1%})"
     )
-    print(
-        f"broker restarts: {hours // 2}; connections logged (sparingly): {connections}; "
-        f"exit code {code}"
-    )
+    print(f"broker restarts: {hours // 2}; reconnected: {reconnected}; exit code {code}")
     paired = True
     for name, messages in streams.items():
         onsets, offsets = (

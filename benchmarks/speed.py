@@ -88,9 +88,9 @@ def main() -> None:
             (
                 cost_of("detect", hour, "--threads", 1, "--device", "cpu").cpu_s / 3600,
                 cpu_s_per_call(lambda: paper(window), 10) / recipe.slice_s,
-                cpu_s_per_call(stand_in, 500) / YAMNET_WINDOW_S,
+                cpu_s_per_call(stand_in, 1000) / YAMNET_WINDOW_S,
             )
-            for _ in range(3)
+            for _ in range(7)
         ]
         ours, plain, peer = map(median, zip(*rounds, strict=True))
         print(

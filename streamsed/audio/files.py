@@ -23,7 +23,7 @@ _SUFFIXES = (
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
 # Playlists and concat scripts are left out: they would have FFmpeg open other files and URLs.
 CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,avi,asf,mpegts"
-_BLOCK_VALUES = 163_840  # 10 s at 16 kHz mono: about what the engines take at once
+_BLOCK_VALUES = 81_920  # 5 s at 16 kHz mono: about what the engines take at once
 
 RawBlock = tuple[np.ndarray, int]  # samples [sample, channel], and their rate
 

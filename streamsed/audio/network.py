@@ -13,6 +13,7 @@ from streamsed.terminal import redacted
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 _OPEN_TIMEOUT_S = 8
+_WAV_PACKET_BYTES = 5120  # 160 ms of 16 kHz mono; FFmpeg would wait for more
 
 
 class NetworkStream:
@@ -39,7 +40,7 @@ class NetworkStream:
             options |= {
                 "protocol_whitelist": "http,https,tcp,tls",
                 "format_whitelist": f"{CONTAINERS},flv",
-                "max_size": "4096",
+                "max_size": str(_WAV_PACKET_BYTES),
             }
         try:
             with av.open(

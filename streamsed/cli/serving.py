@@ -46,6 +46,9 @@ def serve(
         sources,
         {named.name: chosen.rulebook(named.name) for named in sources},
     )
+    # Each thread that waits for the interpreter's lock wakes this often. At the default 5 ms,
+    # hundreds of capture threads do little else.
+    sys.setswitchinterval(max(sys.getswitchinterval(), len(sources) / 1000))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: daemon.stop())
     on_terminal = sys.stdout.isatty()

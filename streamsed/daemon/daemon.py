@@ -53,6 +53,7 @@ class Daemon:
             open_engine(model, compute, len(sources)),
             model.spec,
             self._hub,
+            len(sources),
             partial(self._requests.put, None),
         )
         self._stations = [

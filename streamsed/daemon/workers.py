@@ -17,6 +17,8 @@ from streamsed.detection.model import Spec
 from streamsed.detection.slicer import Block
 from streamsed.outputs.outlet import Audio
 
+_MANY_SOURCES, _GATHER_S = 16, 0.02
+
 
 class Job(NamedTuple):
     station: Station
@@ -34,13 +36,15 @@ class Workers:
     """
 
     def __init__(
-        self, engine: Engine, spec: Spec, hub: Hub, on_source_end: Callable[[], None]
+        self, engine: Engine, spec: Spec, hub: Hub, sources: int, on_source_end: Callable[[], None]
     ) -> None:
         self._engine, self._spec, self._hub, self._on_source_end = engine, spec, hub, on_source_end
         self._ready: dict[Station, None] = {}  # in order of arrival
         self._wake = threading.Condition(threading.Lock())
         self._rounds: queue.Queue[list[Job] | None] = queue.Queue(1)
         self._closed = False
+        # Many sources are seldom ready at once. A short wait fills a batch; a few need none.
+        self._gather_s = _GATHER_S if sources >= _MANY_SOURCES else 0.0
         self._busy_since: dict[str, float] = {}
 
     def mark_ready(self, station: Station) -> None:
@@ -62,6 +66,10 @@ class Workers:
         while True:
             with self._wake:
                 self._wake.wait_for(lambda: self._ready or self._closed)
+                sparse = len(self._ready) < self._engine.max_slices
+            if sparse and self._gather_s:
+                time.sleep(self._gather_s)
+            with self._wake:
                 if self._closed:
                     break
                 # Each source's share shrinks as more are waiting, which keeps a round short.

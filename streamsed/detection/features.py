@@ -1,10 +1,10 @@
 """Streaming log-mel features."""
 
+import math
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
-from numpy.lib.stride_tricks import as_strided
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.textfiles import Settings
@@ -68,7 +68,8 @@ class LogMel:
         joined = np.concatenate([self._pending, samples], dtype=np.float32)
         count = (len(joined) - frame + hop) // hop
         self._pending = joined[count * hop :]
-        frames = as_strided(joined, (count, frame), (hop * joined.itemsize, joined.itemsize))
+        strides = hop * joined.itemsize, joined.itemsize
+        frames = np.ndarray((count, frame), np.float32, joined, strides=strides)
         spectrum = np.abs(np.fft.rfft(frames * self._window))
         spectrum *= spectrum
         power: Floats = spectrum @ self._filters
@@ -80,5 +81,6 @@ class LogMel:
         return self.push_power(samples)
 
     def to_db(self, power: Floats) -> Floats:
-        decibels: Floats = 10 * np.log10(power + self._floor)
+        decibels: Floats = np.log(power + self._floor)  # several times faster than log10
+        decibels *= 10 / math.log(10)
         return decibels

@@ -30,7 +30,7 @@ class Slicer:
     def push(self, samples: Floats) -> Block:
         joined = np.concatenate([self._pending, samples]) if len(self._pending) else samples
         whole = len(joined) - len(joined) % self._slice_samples
-        self._pending = joined[whole:].copy()
+        self._pending = joined[whole:].copy()  # the caller may reuse its buffer
         self._started |= len(joined) > 0
         log_mel = self._log_mel.push(joined[:whole])
         levels = level_dbfs(joined[:whole].reshape(-1, self._slice_samples))

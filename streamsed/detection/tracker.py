@@ -77,8 +77,8 @@ class Tracker:
         # Most labels are far below their threshold most of the time, and cost nothing.
         for column in {*self._open, *np.flatnonzero(heard.any(0)).tolist()}:
             values, row = joined[:, column].tolist(), len(self._recent)
+            candidate = self._open.get(column)
             for step, is_heard in enumerate(heard[:, column].tolist()):
-                candidate = self._open.get(column)
                 if is_heard and candidate and candidate.onset:
                     candidate.last = self._count + step
                     candidate.peak = max(candidate.peak, values[row + step])
@@ -92,6 +92,7 @@ class Tracker:
                     changes = self._miss(column, self._count + step, heard_s)
                 else:
                     continue
+                candidate = self._open.get(column)
                 found += [(step, column, change) for change in changes]
         self._recent = joined[len(scores) :]
         self._count += len(scores)

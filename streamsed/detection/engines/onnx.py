@@ -11,14 +11,12 @@ from streamsed.detection.model import GRAPH_FILE, Model, reading_model
 
 
 class OnnxEngine:
-    max_slices = 64  # more no longer fit the processor's cache
+    max_slices = 32  # with more, each step's arrays are paged in afresh
 
     def __init__(self, model: Model, slots: int, threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        # Patterns are kept for every input shape, and batches take many shapes over the months.
-        options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with reading_model(model.folder):
             graph = str(model.folder / GRAPH_FILE)
