@@ -1,4 +1,4 @@
-"""The model card's figures. For finished models only: it reads the test split and the scoreboard."""
+"""The model card's figures. It reads the test data, so it is for finished models only."""
 
 import argparse
 from collections import Counter

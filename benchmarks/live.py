@@ -1,4 +1,4 @@
-"""One live source: its cost on a virtual microphone, its latency, and how fast it starts and stops."""
+"""One live source: its cost, its latency, and how fast it starts and stops."""
 
 import signal
 import time

@@ -144,7 +144,7 @@ def main() -> None:
                 yield compose(world, lambda: named(take := pick(everyday, rng), take[0].sound), rng)
 
         def plays(name: str, takes: list[Take]) -> Tally:
-            """40 times, each in its own room and background. A play is found if any part of it is."""
+            """40 times, each in its own room and background. Any part of a play counts."""
             scapes = [
                 compose(
                     world, lambda: named(pick(takes, rng), name), rng, 10, pause_s=(2, 3), most=1

@@ -41,7 +41,7 @@ def gather(
     mqtt: str | None = None,
     **flags: Any,
 ) -> Chosen:
-    """Only a `live` command takes its broker from the file. `flags` are named as `Config`'s fields."""
+    """Only a `live` command takes its broker from the file. `flags` are `Config`'s fields."""
     replace = msgspec.structs.replace
     config = (
         read_config(path, None if live else _OFFLINE_SECTIONS + ("mqtt",) * bool(mqtt))

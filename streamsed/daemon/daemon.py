@@ -31,7 +31,7 @@ _OUTPUTS_S = 0.9
 
 
 class Daemon:
-    """`run` blocks. `stop` and `call_soon` may be called from any thread, or from a signal handler."""
+    """`run` blocks. `stop` and `call_soon` are safe in any thread and in a signal handler."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Daemon:
 
     @property
     def lingers(self) -> bool:
-        """Whether a thread is still stuck in a library after `run`, which can hang a normal exit."""
+        """Whether a thread is still stuck in a library, which can hang a normal exit."""
         return any(thread.is_alive() for thread in self._threads) or not all(
             outlet.join(0) for outlet in self._hub.outlets
         )

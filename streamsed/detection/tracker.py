@@ -70,7 +70,7 @@ class Tracker:
         return changes
 
     def push(self, scores: Floats, tags: Floats, heard_s: float = math.inf) -> list[Change]:
-        """Take [slice, label] of each. `heard_s` is where the audio ends, if within these slices."""
+        """Take [slice, label] of each. `heard_s` is where the audio ends, if within them."""
         joined = np.concatenate([self._recent, scores])
         heard = scores >= self._off
         found: list[tuple[int, int, Change]] = []

@@ -36,7 +36,7 @@ def route(predictions: Tensor, iterations: int) -> Tensor:
 
 
 def _couplings(agreement: Tensor) -> Tensor:
-    """A softmax over the outputs. Spelled out, since ONNX Runtime's own is slow on an inner axis."""
+    """A softmax over the outputs, spelled out: ONNX Runtime's is slow on an inner axis."""
     weights = (agreement - agreement.amax(1, keepdim=True)).exp()
     return weights / weights.sum(1, keepdim=True)
 

@@ -73,7 +73,7 @@ class Step(nn.Module):
 
 
 def _folded(network: Network) -> Network:
-    """A copy for inference, with the batch norm that precedes a gate folded into its convolution."""
+    """A copy for inference, with each batch norm before a gate folded into its convolution."""
     network = copy.deepcopy(network).cpu().eval()
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     for layer in network.trunk:

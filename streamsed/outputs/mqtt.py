@@ -44,7 +44,7 @@ class MqttSettings(Settings, frozen=True):
 
 
 def default_node(bind: str) -> str:
-    """The host's name, with a checksum that parts two machines of one name, and two daemons on one."""
+    """The host's name, and a checksum that parts namesakes and two daemons on one host."""
     machine_id = Path("/etc/machine-id")
     identity = (machine_id.read_text() if machine_id.is_file() else "") + bind
     host = slug(socket.gethostname().partition(".")[0]).partition("-")[0]

@@ -95,7 +95,7 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def _read_extended(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    """`extends` names a shipped recipe or a file beside this one, whose settings are the defaults."""
+    """`extends` names a shipped recipe or a file beside this one, which gives the defaults."""
     table = read_toml(path)
     if "extends" not in table:
         return table

@@ -83,7 +83,7 @@ class Run:
         self._scaler.update()
 
     def resume(self, identity: str, parts: dict[str, Any]) -> None:
-        """Load the checkpoint into `parts`, if there is one. `identity` names the recipe and data."""
+        """Load any checkpoint into `parts`. `identity` names the recipe and the data."""
         self._identity = identity
         path = self.folder / "checkpoint.pt"
         if not path.exists():

@@ -29,7 +29,7 @@ class Server(contextlib.AbstractContextManager):
 
 
 class Pulse(Server):
-    """A sound server whose only input hears what `play` plays. `environment` leads programs to it."""
+    """A sound server whose input hears what `play` plays. `environment` leads to it."""
 
     def __init__(self, processes):
         require("pulseaudio")
@@ -91,7 +91,7 @@ class Broker(Server):
         until(lambda: port_is_open(self.port), self.process.log)
 
     def client(self, prepare=lambda client: None):
-        """Subscribed to everything. `latest` has each topic's payload, and `received` all messages."""
+        """Subscribed to all. `latest` has each topic's payload, and `received` all messages."""
         client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         client.latest, client.received, subscribed = {}, [], threading.Event()
 

@@ -28,7 +28,7 @@ class Fitted(NamedTuple):
 
 
 def set_aside(lesson: Lesson, negatives: Negatives) -> np.ndarray:
-    """The negatives that are the taught sound: nearer to its examples than those are to each other."""
+    """Which negatives are the taught sound itself, and so must not be trained against."""
     rows = np.flatnonzero(lesson.targets > 0)
     rows = rows[:: max(1, len(rows) // 1500)]
     sound, others = (

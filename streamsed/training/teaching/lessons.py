@@ -61,7 +61,7 @@ class Studio:
         self._others = [normalised(make(rng)) for make in _OTHER_SOUNDS for _ in range(4)]
 
     def lesson(self, sounds: Sequence[tuple[int, Floats]], takes: int) -> Lesson:
-        """`sounds` are (example, samples), with NO_EXAMPLE for what must not be heard as the sound."""
+        """`sounds` are (example, samples), with NO_EXAMPLE for what is not the sound."""
         rows = [
             self._take(*sounds[take % len(sounds)], take)
             for take in progress(range(takes), "making takes")
