@@ -13,6 +13,7 @@ import streamsed
 from streamsed.annotations.clips import Clip, Span
 from streamsed.annotations.datasets import read_dataset
 from streamsed.detection.model import load_model
+from streamsed.detection.taught import sigmoid
 from streamsed.errors import UsageError
 from streamsed.shipped import find_recipe
 from streamsed.training.clips.loop import balanced_order
@@ -218,14 +219,25 @@ def test_only_synthesised_events_are_handicapped():
     assert np.argwhere(lowered[0]).tolist() == [[10, 0], [11, 0], [12, 0]]
 
 
+def test_a_noisy_smoke_alarm_is_not_silenced_and_does_not_deafen_the_rest():
+    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 2), np.float32)
+    events = [Span("a", 16, 24), Span("smoke_alarm", 16, 24)]
+    truths = [Truth([] if minute % 2 else events, [], bool(minute % 2)) for minute in range(120)]
+    scores[:, 100:150] = sigmoid(rng.normal(3, 1.5, (120, 1, 2)))
+    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
+    fits = calibrate(scores, truths, ["a", "smoke_alarm"], 0.16)
+    assert all(chosen["smoke_alarm"].tally.found >= 50 for chosen in fits.values())
+    assert fits["normal"]["a"].tally.found >= 40
+
+
 def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
     rng, scores = np.random.default_rng(0), np.zeros((120, 375, 1), np.float32)
     truths = [
         Truth([], [], True) if minute % 2 else Truth([Span("a", 15.7, 24)], [], False)
         for minute in range(120)
     ]
-    scores[0::2, 100:150, 0] = rng.uniform(0.5, 0.99, (60, 1))
-    scores[1::2, 100:150, 0] = rng.uniform(0.2, 0.9, (60, 1))
+    scores[0::2, 100:150, 0] = sigmoid(rng.normal(3, 1.5, (60, 1)))
+    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
     low, normal, high = (fits["a"] for fits in calibrate(scores, truths, ["a"], 0.16).values())
     assert low.rule.on > normal.rule.on > high.rule.on
     assert (
