@@ -1,14 +1,20 @@
 """Recognising a data set by its layout, and matching its labels to its audio."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from streamsed.annotations.clips import Clip, Span
-from streamsed.annotations.label_files import Entry, clip_key, read_entries, require_entries
+from streamsed.annotations.label_files import (
+    Entry,
+    clip_key,
+    commonest_spellings,
+    read_entries,
+    require_entries,
+)
 from streamsed.annotations.tables import plain
 from streamsed.audio.files import find_audio_files
 from streamsed.errors import StreamsedError, UsageError, unknown_name
@@ -83,8 +89,7 @@ def _from_folders(root: Path, recordings: Sequence[Path]) -> list[Clip]:
 
 
 def _in_one_case(clips: list[Clip]) -> list[Clip]:
-    counts = Counter(label for clip in clips for label in clip.labels)
-    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    spelling = commonest_spellings(label for clip in clips for label in clip.labels)
     return [
         msgspec.structs.replace(
             clip,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,11 +55,13 @@ def read_entries(path: Path) -> list[Entry]:
         e.times and e.times[0] for e in timed
     ):
         entries = [entry._replace(times=None) for entry in entries]
-    spellings = {
-        label.casefold(): label
-        for label, _ in reversed(Counter(e.label for e in entries).most_common())
-    }
+    spellings = commonest_spellings(entry.label for entry in entries)
     return [entry._replace(label=spellings[entry.label.casefold()]) for entry in entries]
+
+
+def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """By their case-folded form."""
+    return {label.casefold(): label for label, _ in reversed(Counter(labels).most_common())}
 
 
 def clip_key(file: str) -> str:

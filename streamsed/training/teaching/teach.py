@@ -91,7 +91,7 @@ def teach(
         raise UsageError("one example is too few to learn from; give at least two, and best five")
     studio = Studio(trunk, negatives, room_tone, rng)
     with folders.reading_model(model.folder):
-        taught_before = folders.TAUGHT_FILE in model.spec.sha256
+        taught_before = bool(model.taught)
         stored = (
             safetensors.numpy.load_file(model.folder / folders.LESSONS_FILE)
             if taught_before
@@ -120,7 +120,7 @@ def teach(
         ~set_aside(lesson, negatives) if column is None else np.ones(len(negatives.points), bool)
     )
     fitted = fit(lesson, negatives, usable, column, rng)
-    if existing is None or column is None:
+    if column is None:
         fitted = _calibrated(fitted, lesson, negatives, usable)
     label = existing or Label(
         name,
