@@ -17,7 +17,7 @@ class PlainHead(nn.Module):
 
     def forward(self, rows: Tensor, stream: Stream | None) -> tuple[Tensor, Tensor]:
         """Logits [batch, slice, label], and the slices [batch, slice, width] for attention."""
-        slices = fold_bands(rows).squeeze(3).transpose(1, 2)
+        slices = fold_bands(rows).squeeze(1)
         if self.gru is not None:
             slices, _ = self.gru(slices)
         return self.output(slices), slices

@@ -19,20 +19,20 @@ def squash(vectors: Tensor, dim: int = -1) -> Tensor:
 
 
 def route(predictions: Tensor, iterations: int) -> Tensor:
-    """The paper's figure 2: [slice, output, size, input] to sums s [slice, output, size].
+    """The paper's figure 2: [input, output, size, slice] to sums s [output, size, slice].
 
     The sums are not yet squashed. The couplings are found by agreement, not learned, so the
     gradient passes through the last iteration alone.
     """
     votes = predictions.detach()
-    outputs = predictions.shape[1]
-    if iterations == 1:
-        return predictions.sum(-1) / outputs
-    agreement = squash(votes.sum(-1) / outputs).unsqueeze(2) @ votes
-    for _ in range(iterations - 2):
-        sums = (votes * _couplings(agreement)).sum(-1)
-        agreement = agreement + squash(sums).unsqueeze(2) @ votes
-    return (predictions * _couplings(agreement)).sum(-1)
+    sums = (votes if iterations > 1 else predictions).sum(0) / int(predictions.shape[1])
+    outputs = None
+    for remaining in reversed(range(iterations - 1)):
+        # Agreement is linear in the outputs, so they can be added up in its place.
+        outputs = squash(sums, 1) if outputs is None else outputs + squash(sums, 1)
+        couplings = _couplings((votes * outputs).sum(2, keepdim=True))
+        sums = ((votes if remaining else predictions) * couplings).sum(0)
+    return sums
 
 
 def _couplings(agreement: Tensor) -> Tensor:
@@ -70,20 +70,17 @@ class CapsuleHead(nn.Module):
     def forward(self, rows: Tensor, stream: Stream | None) -> tuple[Tensor, Tensor]:
         """Logits [batch, slice, label], and the slices [batch, slice, width] for attention."""
         size = self.architecture.primary_size
-        maps = fold_bands(self.primary.run(rows, stream).relu()).squeeze(3).transpose(1, 2)
+        maps = fold_bands(self.primary.run(rows, stream).relu()).squeeze(1)
         capsules = self.dropout(self.norm(squash(maps.reshape(-1, size).float())))
         inputs = self.width // size
         # Half precision overflows in the squared lengths.
         with torch.autocast(rows.device.type, enabled=False):
-            predictions = (
-                capsules.reshape(-1, inputs, size).transpose(0, 1) @ self.transforms.float()
-            )
-            predictions = predictions.permute(1, 2, 0).contiguous()
-            predictions = predictions.reshape(
-                -1, self.labels, self.architecture.capsule_size, inputs
+            by_input = capsules.reshape(-1, inputs, size).permute(1, 2, 0)
+            predictions = (self.transforms.float().transpose(1, 2) @ by_input).reshape(
+                inputs, self.labels, self.architecture.capsule_size, -1
             )
             sums = route(predictions, self.architecture.routing_iterations)
-            squared = (sums * sums).sum(-1)
+            squared = (sums * sums).sum(1).T
             if self.architecture.learned_temperature:
                 logits = self.slope * torch.log(squared + 0.05) + self.bias
             else:

@@ -55,19 +55,33 @@ class TimeConvolution(nn.Conv2d):
 
     def run(self, rows: Tensor, stream: Stream | None, wait_rows: int = 0) -> Tensor:
         """`wait_rows` makes a streamed answer later still, to line it up with a pooling grid."""
+        if rows.shape[3] > 1 or self.kernel_size[1] > 1 or self.stride[0] > 1:
+            return self.forward(self._with_history(rows, stream, wait_rows))
+        # With one band left this is a matrix product, which a CPU does twice as fast.
+        joined = self._with_history(rows.transpose(1, 3), stream, wait_rows)
+        reach = (self.kernel_size[0] - 1) * self.dilation[0]
+        if reach:
+            starts = range(0, reach + 1, self.dilation[0])
+            joined = torch.cat([joined[:, :, start : start - reach or None] for start in starts], 3)
+        weight = self.weight.permute(0, 2, 3, 1).flatten(1)
+        return functional.linear(joined, weight, self.bias).transpose(1, 3)
+
+    def _with_history(self, rows: Tensor, stream: Stream | None, wait_rows: int) -> Tensor:
         if stream is None:
             before = self.history_rows - self.lookahead_rows
-            return self.forward(functional.pad(rows, (0, 0, before, self.lookahead_rows)))
+            return functional.pad(rows, (0, 0, before, self.lookahead_rows))
         if stream.valid is not None:
             rows = rows * stream.valid
         joined = stream.extend(rows, self.history_rows + wait_rows)
         stream.fall_behind(self.lookahead_rows + wait_rows)
-        return self.forward(joined[:, :, :-wait_rows] if wait_rows else joined)
+        return joined[:, :, :-wait_rows] if wait_rows else joined
 
 
 def fold_bands(rows: Tensor) -> Tensor:
-    """[batch, channel, time, band] to [batch, band * channel, time, 1]."""
-    return rows.permute(0, 2, 3, 1).flatten(2).unsqueeze(2).permute(0, 3, 1, 2)
+    """[batch, channel, time, band] to [batch, 1, time, band * channel]."""
+    if rows.shape[3] == 1:
+        return rows.transpose(1, 3)
+    return rows.permute(0, 2, 3, 1).flatten(2).unsqueeze(1)
 
 
 class GatedConvolution(nn.Module):
@@ -93,7 +107,7 @@ class GatedConvolution(nn.Module):
 
     def forward(self, rows: Tensor, stream: Stream | None = None) -> Tensor:
         if self.layer.flatten:
-            rows = fold_bands(rows)
+            rows = fold_bands(rows).transpose(1, 3)
         both = self.convolution.run(rows, stream, self.wait_rows)
         gated: Tensor = _gate(self.norm(both)) if self.norm_before_gate else self.norm(_gate(both))
         gated = self.dropout.forward(gated)

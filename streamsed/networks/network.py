@@ -26,7 +26,7 @@ class Slices(NamedTuple):
 
     def layer(self, index: int) -> Tensor:
         """One trunk layer's output as [batch, row, band * channel]."""
-        return fold_bands(self.maps[index]).squeeze(3).transpose(1, 2)
+        return fold_bands(self.maps[index]).squeeze(1)
 
 
 class Network(nn.Module):

@@ -61,9 +61,7 @@ class Step(nn.Module):
         return results
 
     def _embedding(self, slices: Slices) -> Tensor:
-        """What `teach` builds on: the first layer at the slice rate, which still knows pitch, and
-        the last.
-        """
+        """For `teach`: the first layer at the slice rate, which still knows pitch, and the last."""
         layers = self.architecture.layers
         first = max(
             (index for index, layer in enumerate(layers) if layer.stride[0] * layer.pool[0] > 1),
