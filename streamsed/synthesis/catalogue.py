@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from streamsed.audio.conditioning import Floats
-from streamsed.synthesis import acoustic, decoys, devices
+from streamsed.synthesis import acoustic, alarms, decoys, devices
+from streamsed.synthesis.recording import as_recorded
 from streamsed.synthesis.signals import Random, Signal
 
 SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
     make.__name__: make
     for make in (
-        devices.smoke_alarm,
+        alarms.smoke_alarm,
         devices.beep,
         devices.doorbell,
         devices.siren,
@@ -21,6 +22,8 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
         acoustic.scream,
         decoys.notes,
         decoys.chirps,
+        decoys.whistles,
+        decoys.peeps,
         decoys.clinks,
         decoys.thuds,
         decoys.motor,
@@ -29,7 +32,15 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
 }
 
 
-def synthesise(name: str, rng: Random) -> Floats:
+def synthesise(name: str, rng: Random, recorded: bool = False) -> Floats:
     """One example, with a peak of 1."""
     signal = SYNTHESISERS[name](rng)
+    if recorded:
+        signal = as_recorded(signal, rng)
     return np.asarray(signal / np.abs(signal).max(), np.float32)
+
+
+def fingerprint(name: str) -> list[float]:
+    """Changes when a synthesiser does, so that caches can tell."""
+    examples = (synthesise(name, np.random.default_rng(seed), recorded=True) for seed in range(30))
+    return [round(float(example.std()), 4) for example in examples]

@@ -54,6 +54,41 @@ def chirps(rng: Random) -> Signal:
     return arranged(parts)
 
 
+def whistles(rng: Random) -> Signal:
+    """Kettles, brakes, hinges and people: high and long like an alarm, but breathy and adrift."""
+    centre_hz, parts, start_s = log_uniform(rng, 900, 5500), [], 0.0
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        duration_s = log_uniform(rng, 0.25, 2.5)
+        count = len(times(duration_s))
+        drift = log_uniform(rng, 0.012, 0.1) * wander(rng, count, log_uniform(rng, 1, 7))
+        jitter = log_uniform(rng, 0.002, 0.02) * wander(rng, count, 150)
+        pitch_hz = centre_hz * np.exp(drift + jitter + rng.normal(0, 0.06))
+        tone = harmonics(pitch_hz, timbre(rng, rng.uniform(1, 4), count=5))
+        breath = log_uniform(rng, 0.03, 0.8) * band_noise(rng, duration_s, 500, 7000)
+        swelling = (tone + breath) * np.exp(0.6 * wander(rng, count, log_uniform(rng, 2, 12)))
+        parts.append((start_s, faded(swelling, duration_s * rng.uniform(0.1, 0.5), 0.1)))
+        start_s += duration_s + log_uniform(rng, 0.05, 0.8)
+    return arranged(parts)
+
+
+def peeps(rng: Random) -> Signal:
+    """Crickets, tits and chicks, which repeat one call nearly as evenly as an alarm."""
+    elapsed = times(log_uniform(rng, 0.05, 0.25))
+    through = elapsed / elapsed[-1]
+    cricket = rng.random() < 0.4
+    centre_hz = rng.uniform(2800, 6500) if cricket else log_uniform(rng, 2200, 6000)
+    arch = 0 if cricket else rng.choice([-1, 1, 1]) * rng.uniform(0.2, 0.9)
+    bend = np.exp(-arch * (through - rng.uniform(0.2, 0.8)) ** 2)
+    trill = np.sin(np.pi * rng.uniform(20, 60) * elapsed) ** 4 if cricket else 1
+    period_s = float(elapsed[-1]) + log_uniform(rng, 0.06, 0.5)
+    parts = []
+    for index in range(int(rng.uniform(1, 3.5) / period_s) + 1):
+        call = harmonics(centre_hz * rng.normal(1, 0.015) * bend, [1, 0.05]) * trill
+        loudness = np.sin(np.pi * through) ** 2 * rng.uniform(0.4, 1)
+        parts.append(((index + rng.normal(0, 0.07)) * period_s, call * loudness))
+    return arranged(parts)
+
+
 def clinks(rng: Random) -> Signal:
     """Cutlery, cups and pan lids, which ring but do not break."""
     lowest_hz, decay_s = log_uniform(rng, 700, 4000), log_uniform(rng, 0.015, 0.25)
@@ -118,14 +153,3 @@ def steady_noise(rng: Random) -> Signal:
     )
     mix: Signal = normalised(hum) + log_uniform(rng, 1e-4, 1) * noise
     return mix
-
-
-def room(rng: Random) -> Signal:
-    """An impulse response: the direct sound, then a tail whose highs die first."""
-    decay_s = log_uniform(rng, 0.02, 0.13)
-    tail = arranged(
-        [(0.004, burst(rng, decay_s, 60, 1500)), (0.004, burst(rng, decay_s * 0.6, 1500, 7000))]
-    )
-    response: Signal = tail / np.linalg.norm(tail) * log_uniform(rng, 0.3, 3)
-    response[0] = 1
-    return response

@@ -12,10 +12,10 @@ DURATION_S = 32
 SCRIPT = (
     (1.5, "doorbell", 1, 0.2),
     (7.0, "knock", 1, 0.4),
-    (11.5, "beep", 1, 0.08),
+    (11.5, "beep", 4, 0.08),
     (16.5, "thuds", 1, 0.15),
     (20.0, "glass_break", 1, 0.4),
-    (24.0, "smoke_alarm", 1, 0.15),
+    (24.0, "smoke_alarm", 3, 0.15),
 )
 
 

@@ -1,6 +1,7 @@
 """Building blocks for synthesised sounds, all at 16 kHz."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -9,6 +10,8 @@ from streamsed.audio.conditioning import SAMPLE_RATE
 
 Signal = npt.NDArray[np.floating]
 Random = np.random.Generator
+
+_Option = TypeVar("_Option")
 
 _NYQUIST_HZ = SAMPLE_RATE / 2
 
@@ -19,6 +22,11 @@ def times(duration_s: float) -> Signal:
 
 def log_uniform(rng: Random, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def choose(rng: Random, chances: Mapping[_Option, float]) -> _Option:
+    weights = np.array(list(chances.values()))
+    return list(chances)[rng.choice(len(weights), p=weights / weights.sum())]
 
 
 def normalised(signal: Signal) -> Signal:
@@ -76,8 +84,8 @@ def struck(rng: Random, modes: Iterable[tuple[float, float, float]], duration_s:
     return faded(ring, 0.0007, min(0.05, duration_s / 4))
 
 
-def filtered(signal: Signal, gain: Callable[[Signal], Signal]) -> Signal:
-    """Apply a gain that is given as a function of frequency in Hz."""
+def filtered(signal: Signal, gain: Callable[[Signal], np.ndarray]) -> Signal:
+    """Apply a real or complex gain that is given as a function of frequency in Hz."""
     size = 1 << len(signal).bit_length()
     frequencies = np.fft.rfftfreq(size, 1 / SAMPLE_RATE) + 1
     return np.fft.irfft(np.fft.rfft(signal, size) * gain(frequencies))[: len(signal)]

@@ -40,6 +40,7 @@ class Packaged(Settings, frozen=True):
     label: str = ""
     sound: str = ""
     may_contain: tuple[str, ...] = ()
+    validate: bool = True  # false for stylised sounds, which must not set thresholds
 
 
 class SceneTraining(Settings, frozen=True):
@@ -53,6 +54,7 @@ class SceneTraining(Settings, frozen=True):
     labelled_share: Share = 0.55
     hard_negative_weight: Weight = 4.0
     sound_loss_weight: Weight = 0.3
+    peak_loss_weight: Weight = 0.0
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
     synthesised: tuple[Synthesised, ...] = ()

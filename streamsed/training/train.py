@@ -35,12 +35,14 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
     with Run(out, device) as run:
         kept = [clip for clip in clips if clip.split == "train"]
         held = [clip for clip in clips if clip.split == "validation"]
+        stylised: list[Clip] = []
         if recipe.scenes:
             with run.one_per_machine_first():
-                kept = cut_at_labels(kept) + packaged_clips(recipe.scenes.packaged)
-                held = cut_at_labels(held)
+                packaged, stylised = packaged_clips(recipe.scenes.packaged)
+                kept, held = cut_at_labels(kept) + packaged, cut_at_labels(held)
         if not held:
             kept, held = hold_out(kept, recipe.validation_share, recipe.seed)
+        kept += stylised
         if not labels_of(kept) or not held:
             raise UsageError(
                 "too few labelled clips to train and validate on; give at least three of each class"

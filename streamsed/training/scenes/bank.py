@@ -13,8 +13,8 @@ from streamsed.annotations.clips import Clip
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
-from streamsed.synthesis import decoys
-from streamsed.synthesis.catalogue import synthesise
+from streamsed.synthesis.catalogue import fingerprint, synthesise
+from streamsed.synthesis.recording import room
 from streamsed.synthesis.signals import Random, log_uniform
 from streamsed.training.acoustics import change_speed, frame_power, reverberate, runs, sounding
 from streamsed.training.cache import cached_folder, file_stamps, readable_clips
@@ -87,11 +87,10 @@ def synthesised_sounds(
     def copies() -> Iterator[tuple[int, Copy]]:
         rng = np.random.default_rng([seed, *entry.sound.encode()])
         for _ in progress(range(entry.count), f"synthesising {entry.sound}"):
-            yield 0, _prepare(synthesise(entry.sound, rng), rooms, log_mel, rng)
+            yield 0, _prepare(synthesise(entry.sound, rng, recorded=True), rooms, log_mel, rng)
 
-    # One example in the key makes a changed synthesiser renew the cache.
-    examples = [float(synthesise(entry.sound, np.random.default_rng(n)).std()) for n in range(20)]
-    stored = _stored(entry.sound, [entry.count, len(rooms), seed, examples], copies, log_mel)
+    key = [entry.count, len(rooms), seed, fingerprint(entry.sound)]
+    stored = _stored(entry.sound, key, copies, log_mel)
     return Sound(synthetic_clip(entry), stored[0], entry.share)
 
 
@@ -110,9 +109,7 @@ def _prepare(dry: Floats, rooms: Sequence[Floats], log_mel: LogMel, rng: Random)
     wet = np.pad(dry, (0, 2 * hop))
     if rng.random() < 0.55:
         response = (
-            rooms[int(rng.integers(len(rooms)))]
-            if rooms and rng.random() < 0.7
-            else decoys.room(rng)
+            rooms[int(rng.integers(len(rooms)))] if rooms and rng.random() < 0.7 else room(rng)
         )
         wet = reverberate(wet, response.astype(np.float32))[: len(dry) + SAMPLE_RATE // 2]
     if rng.random() < 0.12:

@@ -15,9 +15,12 @@ from streamsed.training.recipes import Packaged
 log = logging.getLogger(__name__)
 
 
-def packaged_clips(entries: Sequence[Packaged]) -> list[Clip]:
-    """The first entry that matches a file labels it. A package that cannot be had is left out."""
-    clips: dict[Path, Clip] = {}
+def packaged_clips(entries: Sequence[Packaged]) -> tuple[list[Clip], list[Clip]]:
+    """The clips that may be held out for validation, and those for training alone.
+
+    The first entry that matches a file labels it. A package that cannot be had is left out.
+    """
+    clips: dict[bool, list[Clip]] = {True: [], False: []}
     for package in dict.fromkeys(entry.package for entry in entries):
         try:
             folder = cached_folder(f"debian-{package}", package, partial(_unpack, package))
@@ -32,7 +35,7 @@ def packaged_clips(entries: Sequence[Packaged]) -> list[Clip]:
                 (e for e in entries if e.package == package and re.search(e.files, name)), None
             )
             if entry:
-                clips[path] = Clip(
+                clip = Clip(
                     path,
                     labels=(entry.label,) if entry.label else (),
                     sound=entry.sound or entry.label or package,
@@ -40,7 +43,8 @@ def packaged_clips(entries: Sequence[Packaged]) -> list[Clip]:
                     # Numbered takes are usually of one performer.
                     group=f"{package}:{re.sub(r'[-_.0-9]+$', '', path.stem)}",
                 )
-    return list(clips.values())
+                clips[entry.validate].append(clip)
+    return clips[True], clips[False]
 
 
 def _unpack(package: str, folder: Path) -> None:

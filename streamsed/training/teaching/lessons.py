@@ -8,6 +8,7 @@ import numpy as np
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.progress import progress
 from streamsed.synthesis import decoys
+from streamsed.synthesis.recording import room
 from streamsed.synthesis.signals import Random, arranged, faded, filtered, normalised
 from streamsed.training.acoustics import at_level, change_speed, frame_power, reverberate, sounding
 from streamsed.training.teaching.negatives import Negatives
@@ -93,7 +94,7 @@ class Studio:
         if rng.random() < 0.6:
             dry = change_speed(dry, float(np.exp(rng.normal(0, 0.06))))
         wet = (
-            reverberate(dry, decoys.room(rng).astype(np.float32))[: len(dry) + SAMPLE_RATE // 4]
+            reverberate(dry, room(rng).astype(np.float32))[: len(dry) + SAMPLE_RATE // 4]
             if rng.random() < 0.6
             else dry
         )
