@@ -68,12 +68,12 @@ class NetworkStream:
     def _decode(self, container: Any, stop: threading.Event) -> Iterator[RawBlock]:
         import av
 
-        heard_at = time.monotonic()
+        heard_at, sound_index = time.monotonic(), container.streams.audio[0].index
         # All streams, or a camera that sends video alone would never time out.
         for packet in container.demux():
             if stop.is_set() or time.monotonic() - heard_at > 4 * self.jitter_s:
                 return
-            if packet.stream is container.streams.audio[0]:
+            if packet.stream_index == sound_index:
                 try:
                     frames = packet.decode()
                 except av.InvalidDataError:

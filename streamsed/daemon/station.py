@@ -38,9 +38,7 @@ class Hub:
 
 
 class Station:
-    """The capture thread writes `ring`, the feature worker owns `slicer`, and the inference worker
-    `interpreter`.
-    """
+    """Capture writes `ring`, the feature worker owns `slicer`, and inference `interpreter`."""
 
     def __init__(
         self,
@@ -95,7 +93,7 @@ class Station:
         )
         scores, tags = (
             dict(zip(names, row[index].astype(float).round(3).tolist(), strict=False))
-            for row in (reading.scores, reading.tags)
+            for row in (reading.scores, reading.tags())
         )
         return Scores(
             **self._announcer.envelope(f"scores/{self.name}/"),

@@ -14,7 +14,7 @@ from streamsed.audio.ring import Break
 from streamsed.daemon.station import Hub, Station
 from streamsed.detection.engines.base import Engine
 from streamsed.detection.model import Spec
-from streamsed.detection.slicer import Block
+from streamsed.detection.slicer import Block, Slicer
 from streamsed.outputs.outlet import Audio
 
 _MANY_SOURCES, _GATHER_S = 16, 0.02
@@ -79,7 +79,7 @@ class Workers:
                     del self._ready[station]
             self._busy_since["features"] = time.monotonic()
             most = max(share, min(4, self._engine.max_slices // 4)) * self._spec.slice_samples
-            jobs = [job for station in stations if (job := _next_job(station, most))]
+            jobs = _next_jobs(stations, most)
             del self._busy_since["features"]
             if jobs:
                 self._rounds.put(jobs)
@@ -131,10 +131,16 @@ class Workers:
             self._on_source_end()
 
 
-def _next_job(station: Station, most_samples: int) -> Job | None:
-    item = station.ring.read(most_samples)
-    if item is None:
-        return None
-    if isinstance(item, Break):
-        return Job(station, station.slicer.flush(), None, item, station.ring.finished)
-    return Job(station, station.slicer.push(item), item, None, False)
+def _next_jobs(stations: list[Station], most_samples: int) -> list[Job]:
+    jobs, arrived = [], []
+    for station in stations:
+        item = station.ring.read(most_samples)
+        if isinstance(item, Break):
+            jobs.append(Job(station, station.slicer.flush(), None, item, station.ring.finished))
+        elif item is not None:
+            arrived.append((station, item))
+    blocks = Slicer.push_together([(station.slicer, samples) for station, samples in arrived])
+    return jobs + [
+        Job(station, block, samples, None, False)
+        for (station, samples), block in zip(arrived, blocks, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Streaming log-mel features."""
+"""Log-mel features."""
 
 import math
 from typing import Annotated
@@ -46,39 +46,40 @@ class LogMel:
 
     def __init__(self, settings: FeatureSettings, filters: Floats) -> None:
         self.settings = settings
+        self.lead_samples = settings.frame_samples - settings.hop_samples
         self._filters = filters
         self._window = np.hanning(settings.frame_samples + 1)[:-1].astype(np.float32)
         self._floor = np.float32(10 ** (settings.floor_db / 10))
-        self.reset()
 
-    def reset(self) -> None:
-        self._pending: Floats | None = None
+    def with_lead(self, samples: Floats) -> Floats:
+        """The start of a signal, after the `lead_samples` that its first frame reaches back to."""
+        # Zeros would turn a DC offset into a click.
+        lead = np.full(self.lead_samples, samples[0] if len(samples) else 0, np.float32)
+        return np.concatenate([lead, samples], dtype=np.float32)
 
-    def push(self, samples: Floats) -> Floats:
-        """The frames that `samples` complete, as [frame, band] in dBFS."""
-        return self.to_db(self.push_power(samples))
-
-    def push_power(self, samples: Floats) -> Floats:
-        frame, hop = self.settings.frame_samples, self.settings.hop_samples
-        if not len(samples):
-            return np.empty((0, self.settings.bands), np.float32)
-        if self._pending is None:
-            # Zeros would turn a DC offset into a click at the start.
-            self._pending = np.full(frame - hop, samples[0], np.float32)
-        joined = np.concatenate([self._pending, samples], dtype=np.float32)
-        count = (len(joined) - frame + hop) // hop
-        self._pending = joined[count * hop :]
-        strides = hop * joined.itemsize, joined.itemsize
-        frames = np.ndarray((count, frame), np.float32, joined, strides=strides)
+    def power(self, signals: Floats) -> Floats:
+        """Contiguous [signal, sample], each with its lead, to mel power [signal, frame, band]."""
+        hop, (row_bytes, sample_bytes) = self.settings.hop_samples, signals.strides
+        count = (signals.shape[1] - self.lead_samples) // hop
+        frames = np.ndarray(
+            (len(signals), count, self.settings.frame_samples),
+            np.float32,
+            signals,
+            strides=(row_bytes, hop * sample_bytes, sample_bytes),
+        )
         spectrum = np.abs(np.fft.rfft(frames * self._window))
         spectrum *= spectrum
-        power: Floats = spectrum @ self._filters
-        return power
+        power: Floats = spectrum.reshape(-1, len(self._filters)) @ self._filters
+        return power.reshape(len(signals), count, self.settings.bands)
 
     def whole_power(self, samples: Floats) -> Floats:
-        """The mel power of a complete signal."""
-        self.reset()
-        return self.push_power(samples)
+        """The mel power [frame, band] of a complete signal."""
+        power: Floats = self.power(self.with_lead(samples)[None])[0]
+        return power
+
+    def whole(self, samples: Floats) -> Floats:
+        """Likewise in dBFS."""
+        return self.to_db(self.whole_power(samples))
 
     def to_db(self, power: Floats) -> Floats:
         decibels: Floats = np.log(power + self._floor)  # several times faster than log10

@@ -1,6 +1,7 @@
 """One source's side of inference: from the engine's numbers to scores, tags and events."""
 
-from typing import NamedTuple
+from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,35 +14,39 @@ from streamsed.detection.taught import TaughtHeads
 from streamsed.detection.tracker import Change, Tracker
 
 
-class Reading(NamedTuple):
+@dataclass(slots=True)
+class Reading:
     """Consecutive slices. Columns are the model's labels, then `loud`."""
 
     end_s: float  # where the last of them ends
     scores: Floats  # [slice, label]
-    tags: Floats  # [slice, label], over the 10 s up to each slice
-    attention: Floats  # [slice, member, the network's labels]
     log_mel: Floats  # [frame, band]
     levels_dbfs: Floats  # [slice]
     changes: list[Change]
+    _recent_outputs: tuple[Floats, ...]  # the engine's, ending with those of these slices
+    _window_slices: int
+    _taught_columns: list[int]
 
+    @property
+    def attention(self) -> Floats:
+        """[slice, member, the network's labels]."""
+        return self._recent_outputs[-1][:, 1]
 
-class SlidingTags:
-    """The paper's equation 6 over the last `window_slices`, averaged over an ensemble."""
+    def tags(self) -> Floats:
+        """[slice, label]: the paper's equation 6 over the 10 s up to each slice.
 
-    def __init__(self, window_slices: int, members: int, labels: int) -> None:
-        self._terms = np.zeros((window_slices, 2, members, labels))
-
-    def reset(self) -> None:
-        self._terms[:] = 0
-
-    def push(self, outputs: Floats) -> Floats:
-        """[slice, 2, member, label] to [slice, label]."""
-        count, window = len(outputs), len(self._terms)
-        joined = np.concatenate([self._terms, outputs])
-        joined[window:, 0] *= joined[window:, 1]
-        sums = self._terms.sum(0) + np.cumsum(joined[window:] - joined[:count], 0)
-        self._terms = joined[count:]
-        tags: Floats = (sums[:, 0] / (sums[:, 1] + 1e-7)).mean(1).clip(0, 1)
+        Few readers want them, so they are made on demand. A label without attention gets its score.
+        """
+        count, window = len(self.scores), self._window_slices
+        outputs = np.concatenate(self._recent_outputs)[-(window + count) :]
+        terms = np.zeros((window + count, *outputs.shape[1:]))
+        terms[len(terms) - len(outputs) :] = outputs
+        terms[:, 0] *= terms[:, 1]
+        totals = terms.cumsum(0)
+        sums = totals[window:] - totals[:count]
+        tags = self.scores.copy()
+        tags[:, : sums.shape[-1]] = (sums[:, 0] / (sums[:, 1] + 1e-7)).mean(1).clip(0, 1)
+        tags[:, self._taught_columns] = self.scores[:, self._taught_columns]
         return tags
 
 
@@ -50,11 +55,9 @@ class Interpreter:
         self._spec = spec = model.spec
         self.columns = [*spec.names, LOUD]
         self.rulebook = rulebook
-        self._slice_s, self._frames = spec.slice_s, spec.architecture.frames_per_slice
-        self._tracker = Tracker(
-            self.columns, rulebook.rules, spec.slice_s, spec.architecture.lookahead_slices
-        )
-        self._tags = SlidingTags(spec.window_slices, spec.members, spec.outputs)
+        self._slice_s, self._window_slices = spec.slice_s, spec.window_slices
+        self._lookahead_slices = spec.architecture.lookahead_slices
+        self._tracker = Tracker(self.columns, rulebook.rules, spec.slice_s, self._lookahead_slices)
         self._taught = TaughtHeads(model)
         self._meter = LoudnessMeter(spec.slice_s)
         self.reset()
@@ -63,12 +66,13 @@ class Interpreter:
         """Begin a new stretch of audio at this point of the source's clock."""
         self.heard_samples = start_sample
         self._scored_s = start_sample / SAMPLE_RATE
-        self._early_slices = self._spec.architecture.lookahead_slices
+        self._early_slices = self._lookahead_slices
         # Features wait here until the network's late answer for them arrives.
         self._log_mel: Floats = np.empty((0, self._spec.features.bands), np.float32)
         self._levels_dbfs: Floats = np.empty(0, np.float32)
         self._tracker.reset(self._scored_s)
-        self._tags.reset()
+        self._recent_outputs: deque[Floats] = deque()
+        self._recent_slices = 0
         self._taught.reset()
         self._meter.reset()
 
@@ -78,29 +82,57 @@ class Interpreter:
 
     def push(self, block: Block, outputs: Floats, embedding: Floats) -> Reading:
         """Take a block, and one source's row of the engine's answer to it."""
-        early = min(self._early_slices, len(outputs))
-        self._early_slices -= early
-        outputs, count = outputs[early:], len(outputs) - early
-        log_mel = np.concatenate([self._log_mel, block.log_mel])
-        levels = np.concatenate([self._levels_dbfs, block.levels_dbfs])
-        log_mel, self._log_mel = log_mel[: count * self._frames], log_mel[count * self._frames :]
-        levels, self._levels_dbfs = levels[:count], levels[count:]
-
-        scores, tags = np.zeros((2, count, len(self.columns)), np.float32)
-        scores[:, : self._spec.outputs] = outputs[:, 0].sum(1) / self._spec.members
-        tags[:, : self._spec.outputs] = self._tags.push(outputs)
-        if self._taught.columns and count:
-            self._taught.apply(scores, embedding[early:], log_mel)
-            tags[:, self._taught.columns] = scores[
-                :, self._taught.columns
-            ]  # they have no attention
-        if LOUD in self.rulebook.rules:
-            scores[:, -1] = tags[:, -1] = self._meter.push(levels, self.rulebook.loudness)
-
+        log_mel, levels = block.log_mel, block.levels_dbfs
+        if self._lookahead_slices:
+            early = min(self._early_slices, len(outputs))
+            self._early_slices -= early
+            outputs, embedding = outputs[early:], embedding[early:]
+            log_mel, levels = self._delayed(block, len(outputs))
+        scores = self._scores(outputs, embedding, log_mel, levels)
+        self._remember(outputs)
         self.heard_samples += block.sample_count
-        self._scored_s += count * self._slice_s
-        changes = self._tracker.push(scores, tags, self.heard_samples / SAMPLE_RATE)
-        return Reading(self._scored_s, scores, tags, outputs[:, 1], log_mel, levels, changes)
+        self._scored_s += len(scores) * self._slice_s
+        reading = Reading(
+            self._scored_s,
+            scores,
+            log_mel,
+            levels,
+            [],
+            tuple(self._recent_outputs),
+            self._window_slices,
+            self._taught.columns,
+        )
+        tags = reading.tags() if self._tracker.needs_tags else scores
+        reading.changes = self._tracker.push(scores, tags, self.heard_samples / SAMPLE_RATE)
+        return reading
 
     def flush(self, reason: str) -> list[Change]:
         return self._tracker.flush(reason)
+
+    def _delayed(self, block: Block, count: int) -> tuple[Floats, Floats]:
+        """The features and levels of the `count` slices that the network has now answered for."""
+        log_mel = np.concatenate([self._log_mel, block.log_mel])
+        levels = np.concatenate([self._levels_dbfs, block.levels_dbfs])
+        frames = count * self._spec.architecture.frames_per_slice
+        self._log_mel, self._levels_dbfs = log_mel[frames:], levels[count:]
+        return log_mel[:frames], levels[:count]
+
+    def _scores(
+        self, outputs: Floats, embedding: Floats, log_mel: Floats, levels_dbfs: Floats
+    ) -> Floats:
+        scores = np.zeros((len(outputs), len(self.columns)), np.float32)
+        alone = self._spec.members == 1
+        scores[:, : self._spec.outputs] = outputs[:, 0, 0] if alone else outputs[:, 0].mean(1)
+        if self._taught.columns and len(scores):
+            self._taught.apply(scores, embedding, log_mel)
+        if LOUD in self.rulebook.rules:
+            scores[:, -1] = self._meter.push(levels_dbfs, self.rulebook.loudness)
+        return scores
+
+    def _remember(self, outputs: Floats) -> None:
+        """Keep `outputs`, and at least a window's worth before them."""
+        recent = self._recent_outputs
+        while recent and self._recent_slices - len(recent[0]) >= self._window_slices:
+            self._recent_slices -= len(recent.popleft())
+        recent.append(outputs.copy())  # a view would keep its whole batch alive
+        self._recent_slices += len(outputs)

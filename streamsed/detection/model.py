@@ -54,9 +54,7 @@ class Spec(Settings, frozen=True, kw_only=True):
     format: int = FORMAT
     features: FeatureSettings
     architecture: Architecture
-    members: Annotated[int, msgspec.Meta(ge=1, le=64)] = (
-        1  # networks whose predictions are averaged
-    )
+    members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1  # networks, whose scores are averaged
     outputs: Annotated[int, msgspec.Meta(ge=1)]  # the first labels are the network's own
     labels: Annotated[tuple[Label, ...], msgspec.Meta(min_length=1, max_length=MAX_LABELS)]
     sha256: dict[str, str] = {}
@@ -135,10 +133,8 @@ def _check(spec: Spec, folder: Path) -> None:
         check_name("label", name)
     if len({*spec.names, LOUD}) != len(spec.labels) + 1 or spec.outputs > len(spec.labels):
         raise ValueError("its labels are repeated, reserved or too few")
-    for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE):
-        if (name != TAUGHT_FILE or name in spec.sha256) and _sha256(
-            folder / name
-        ) != spec.sha256.get(name):
+    for name in (WEIGHTS_FILE, GRAPH_FILE, *({TAUGHT_FILE} & spec.sha256.keys())):
+        if _sha256(folder / name) != spec.sha256.get(name):
             raise ValueError(f"{name} does not match its checksum")
 
 

@@ -1,5 +1,7 @@
-"""Cutting a stream of samples into the whole slices that an engine takes."""
+"""Cutting streams of samples into the whole slices that an engine takes."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,31 +25,34 @@ class Slicer:
         self.reset()
 
     def reset(self) -> None:
-        self._log_mel.reset()
-        self._pending: Floats = np.empty(0, np.float32)
-        self._started = False
+        self._pending: Floats | None = None  # the next frame's lead, and what is short of a slice
 
     def push(self, samples: Floats) -> Block:
-        joined = np.concatenate([self._pending, samples]) if len(self._pending) else samples
-        whole = len(joined) - len(joined) % self._slice_samples
-        self._pending = joined[whole:].copy()  # the caller may reuse its buffer
-        self._started |= len(joined) > 0
-        log_mel = self._log_mel.push(joined[:whole])
-        levels = level_dbfs(joined[:whole].reshape(-1, self._slice_samples))
-        return Block(log_mel, np.ones(len(log_mel), np.float32), levels, whole)
+        return self._blocks(self._cut(samples)[None])[0]
+
+    @staticmethod
+    def push_together(pushes: Sequence[tuple["Slicer", Floats]]) -> list[Block]:
+        """The same as pushing each, for slicers of one model, but with far fewer calls."""
+        cuts = [slicer._cut(samples) for slicer, samples in pushes]
+        by_length = defaultdict(list)
+        for cut in cuts:
+            by_length[len(cut)].append(cut)
+        blocks = {
+            length: iter(pushes[0][0]._blocks(np.array(group)))
+            for length, group in by_length.items()
+        }
+        return [next(blocks[len(cut)]) for cut in cuts]
 
     def flush(self) -> Block:
         """The last, incomplete slice and the look-ahead. Afterwards it is as new."""
-        rest = self._pending
+        if self._pending is None:
+            return self.push(np.empty(0, np.float32))
+        rest = self._pending[self._log_mel.lead_samples :]
         # Mirrored, since a sudden silence would sound like the end of a bang.
-        filler = (
-            np.pad(rest, (0, self._slice_samples - len(rest)), "reflect")[len(rest) :]
-            if len(rest)
-            else rest
-        )
+        filler = np.pad(rest, (0, -len(rest) % self._slice_samples), "reflect")[len(rest) :]
         block = self.push(filler)
         architecture = self._spec.architecture
-        padding = architecture.lookahead_slices * architecture.frames_per_slice * self._started
+        padding = architecture.lookahead_slices * architecture.frames_per_slice
         self.reset()
         return Block(
             np.pad(block.log_mel, ((0, padding), (0, 0))),
@@ -55,3 +60,24 @@ class Slicer:
             block.levels_dbfs,
             len(rest),
         )
+
+    def _cut(self, samples: Floats) -> Floats:
+        """The slices that `samples` complete, with their lead."""
+        if self._pending is None:
+            joined = self._log_mel.with_lead(samples)
+        else:
+            joined = np.concatenate([self._pending, samples], dtype=np.float32)
+        lead = self._log_mel.lead_samples
+        whole = (len(joined) - lead) // self._slice_samples * self._slice_samples
+        if len(samples):
+            self._pending = joined[whole:]
+        return joined[: lead + whole]
+
+    def _blocks(self, cuts: Floats) -> list[Block]:
+        log_mel = self._log_mel.to_db(self._log_mel.power(cuts))
+        samples = cuts[:, self._log_mel.lead_samples :]
+        levels = level_dbfs(samples.reshape(len(cuts), -1, self._slice_samples))
+        valid = np.ones(log_mel.shape[1], np.float32)
+        return [
+            Block(log_mel[row], valid, levels[row], samples.shape[1]) for row in range(len(cuts))
+        ]

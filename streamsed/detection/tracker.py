@@ -63,7 +63,8 @@ class Tracker:
         dropped = [column for column in sorted(self._open) if self._labels[column] not in rules]
         changes = [change for column in dropped for change in self._close(column, "disabled")]
         self._rules = [rules.get(label, _NEVER) for label in self._labels]
-        self._off = np.array([rule.off for rule in self._rules])
+        self.needs_tags = any(rule.tag for rule in self._rules)
+        self._off = np.array([rule.off for rule in self._rules], np.float32)
         self._smoothing = [max(1, self._slices(rule.smoothing_s)) for rule in self._rules]
         kept = max(self._smoothing) - 1
         self._recent = np.pad(self._recent, ((kept, 0), (0, 0)))[len(self._recent) :]
@@ -75,7 +76,7 @@ class Tracker:
         heard = scores >= self._off
         found: list[tuple[int, int, Change]] = []
         # Most labels are far below their threshold most of the time, and cost nothing.
-        for column in {*self._open, *np.flatnonzero(heard.any(0)).tolist()}:
+        for column in {*self._open, *heard.nonzero()[1].tolist()}:
             values, row = joined[:, column].tolist(), len(self._recent)
             candidate = self._open.get(column)
             for step, is_heard in enumerate(heard[:, column].tolist()):

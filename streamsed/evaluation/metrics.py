@@ -149,9 +149,7 @@ def _largest_matching(options: list[list[int]]) -> int:
 
 
 def alerts(pairs: Sequence[Pair], labels: Sequence[str]) -> dict[str, Any]:
-    """A false alarm overlaps no reference event of its label. Delay runs from the true onset to the
-    alert.
-    """
+    """Events that overlap none of their label in the reference, and delays of those that do."""
     false: dict[str, int] = defaultdict(int)
     delays: dict[str, list[float]] = defaultdict(list)
     for reference, system in pairs:

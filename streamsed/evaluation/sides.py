@@ -43,7 +43,7 @@ def listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     if not readings:
         return said, ""
     # The first whole window, or the whole of a shorter clip, and every window after it.
-    tags = np.concatenate([reading.tags for reading in readings])
+    tags = np.concatenate([reading.tags() for reading in readings])
     highest = tags[min(len(tags), pipeline.model.spec.window_slices) - 1 :].max(0)
     by_label = dict(zip(pipeline.interpreter.columns, highest.tolist(), strict=True))
     rules = pipeline.interpreter.rulebook.rules
@@ -57,9 +57,7 @@ def listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
 
 
 def read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
-    """One annotation for each reference clip. Recordings are matched by name, or by path if names
-    repeat.
-    """
+    """One annotation for each reference clip, matched by name, or by folder if names repeat."""
     indices: dict[str, list[int]] = defaultdict(list)
     for index, clip in enumerate(clips):
         indices[clip_key(clip.path.name)].append(index)

@@ -26,16 +26,15 @@ def streamed(model, samples, **compute):
     pipeline = Pipeline(model, Compute(**compute), resolve(model.spec))
     pipeline.run([sounds.hiss(1, 0.3)])  # nothing of an earlier stream may remain
     pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings)
-    return [
-        np.concatenate([getattr(reading, part)[:, :-1] for reading in readings])
-        for part in ("scores", "tags")
-    ]
+    scores = np.concatenate([reading.scores for reading in readings])
+    tags = np.concatenate([reading.tags() for reading in readings])
+    return scores[:, :-1], tags[:, :-1]
 
 
 def whole(model, networks, samples):
     with torch.no_grad():
         results = [
-            network(torch.from_numpy(model.log_mel().push(samples))[None]) for network in networks
+            network(torch.from_numpy(model.log_mel().whole(samples))[None]) for network in networks
         ]
     return np.mean([r.logits.sigmoid()[0].numpy() for r in results], 0), np.mean(
         [r.tags()[0].numpy() for r in results], 0
@@ -71,6 +70,21 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
     assert expected_scores.std(0).max() > 0.01
 
 
+@pytest.mark.parametrize("chunks", [1, 7, 400])
+def test_tags_slide_over_the_last_ten_seconds(home, chunks):
+    readings, window = [], home.spec.window_slices
+    pipeline = Pipeline(home, Compute(device="cpu"), resolve(home.spec))
+    pipeline.run(np.array_split(signal(home, 150), chunks), readings)
+    scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
+    weights = np.concatenate([reading.attention[:, 0] for reading in readings])
+    expected = [
+        (scores * weights)[:end][-window:].sum(0) / (weights[:end][-window:].sum(0) + 1e-7)
+        for end in range(1, 151)
+    ]
+    tags = np.concatenate([reading.tags()[:, :-1] for reading in readings])
+    np.testing.assert_allclose(tags, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("engine", ["onnx", "torch"])
 def test_a_recurrent_network_recomputes_its_window(models, engine):
     model, networks = models["gcrnn"]
@@ -103,7 +117,7 @@ def test_sources_in_changing_batches_keep_their_own_state(home, device, half, to
     alone = open_engine(home, Compute(engine="onnx"), 5)
     rng = np.random.default_rng(0)
     features = [
-        home.log_mel().push(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
+        home.log_mel().whole(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
         for slot in range(5)
     ]
     for step in range(25):

@@ -32,9 +32,7 @@ class Tagger(nn.Module):
 
 
 def balanced_order(targets: np.ndarray, count: int, rng: Random) -> np.ndarray:
-    """Draw `count` windows. A class of n windows has the weight min(n // 1000 + 1, 5), as in the
-    paper's code.
-    """
+    """Draw `count` windows. As in the paper's code, a class of n weighs min(n // 1000 + 1, 5)."""
     pools = [
         pool for column in [*targets.T, ~targets.any(1)] if len(pool := np.flatnonzero(column))
     ]
@@ -136,9 +134,7 @@ def _judge(tags: Tensor, targets: np.ndarray) -> tuple[Tensor, float]:
 
 @torch.no_grad()
 def _measure_norms(network: Network, log_mel: Tensor) -> None:
-    """Batch norm's statistics without dropout, which otherwise shifts them between training and
-    use.
-    """
+    """Measure batch norm's statistics without dropout, as they will be in use."""
     network.eval()
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):

@@ -92,7 +92,7 @@ def _extract(clips: Sequence[Clip], log_mel: LogMel, longest: int, folder: Path)
     index = _Index([], [])
     with (folder / "log_mel").open("wb") as file:
         for clip, samples in readable_clips(clips, "extracting features", index.skipped):
-            frames = log_mel.to_db(log_mel.whole_power(samples)).astype(np.float16)
+            frames = log_mel.whole(samples).astype(np.float16)
             if not len(frames):
                 index.skipped.append(f"{clips[clip].path}: it is shorter than one frame")
             for first in range(0, len(frames), longest):

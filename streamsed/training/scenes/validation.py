@@ -12,7 +12,7 @@ from streamsed.annotations.clips import Clip, Span
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
-from streamsed.synthesis.catalogue import synthesise
+from streamsed.synthesis.catalogue import fingerprint, synthesise
 from streamsed.training.cache import cached_folder, file_stamps, readable_clips
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import synthetic_clip
@@ -57,7 +57,8 @@ def validation_scenes(
         ]
         for entry in training.synthesised:
             count = synthetic_counts.get(entry.label, 0)
-            takes += [(synthetic_clip(entry), synthesise(entry.sound, rng)) for _ in range(count)]
+            made = (synthesise(entry.sound, rng, recorded=True) for _ in range(count))
+            takes += [(synthetic_clip(entry), samples) for samples in made]
         palette = Palette(takes)
         everyday_labels = [label for label in EVERYDAY_LABELS if label in palette.labelled]
 
@@ -71,12 +72,14 @@ def validation_scenes(
             everyday = bool(minute % 2 and (palette.unlabelled or everyday_labels))
             menu = (everyday_labels, 0.25) if everyday else (sorted(palette.labelled), 0.85)
             scape = compose(palette, lambda menu=menu: draw(*menu), rng)  # type: ignore[misc]
-            features.append(log_mel.to_db(log_mel.whole_power(scape.samples)))
+            features.append(log_mel.whole(scape.samples))
             truths.append(Truth([] if everyday else scape.events, scape.maybes, everyday))
         np.save(folder / "log_mel.npy", np.stack(features))
         (folder / "truths.json").write_bytes(msgspec.json.encode(truths, enc_hook=float))
 
-    synthesised = [(entry.sound, entry.label) for entry in training.synthesised if entry.label]
+    synthesised = [
+        (entry.label, fingerprint(entry.sound)) for entry in training.synthesised if entry.label
+    ]
     key = [
         _VERSION,
         clips,

@@ -20,7 +20,7 @@ class Trunk:
         self._engine = OnnxEngine(model, slots=1, threads=1)
 
     def hear(self, samples: Floats) -> Heard:
-        return self.hear_features(self.log_mel.to_db(self.log_mel.whole_power(samples)))
+        return self.hear_features(self.log_mel.whole(samples))
 
     def hear_features(self, log_mel: Floats) -> Heard:
         log_mel = log_mel[: len(log_mel) - len(log_mel) % self.spec.architecture.frames_per_slice]
