@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from streamsed.audio.conditioning import Floats
     from streamsed.detection.model import Model
     from streamsed.training.teaching.examples import Recording
-    from streamsed.training.teaching.teach import Report
+    from streamsed.training.teaching.report import Report
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.audio.conditioning import Floats
-from streamsed.detection.taught import head_logits, sigmoid
+from streamsed.detection.taught import head_logits, sigmoid, to_logits
 from streamsed.progress import progress
 from streamsed.synthesis.signals import Random
 from streamsed.training.teaching.lessons import Lesson
@@ -18,6 +18,7 @@ _STEPS = 900
 _DECAY = 2.0
 _NOISE = 0.8  # on the examples, in units of the negatives' spread
 _SAME_KIND_SHARE = 0.12
+_FALSE_ALARMS_PER_HOUR = 2.5  # among the negatives, which are sounds back to back
 
 
 class Fitted(NamedTuple):
@@ -52,9 +53,7 @@ def set_aside(lesson: Lesson, negatives: Negatives) -> np.ndarray:
 def fit(
     lesson: Lesson, negatives: Negatives, usable: np.ndarray, column: int | None, rng: Random
 ) -> Fitted:
-    """With a `column`, the head corrects that label of the network, and keeps its scores on the
-    negatives.
-    """
+    """With a `column`, it corrects that label of the network, and leaves the negatives alone."""
     points = np.concatenate([lesson.points, negatives.points])
     own = np.arange(len(points)) < len(lesson.points)
     bases = (
@@ -93,12 +92,36 @@ def fit(
     )
 
 
+def peaks(logits: Floats, keys: np.ndarray) -> Floats:
+    """The highest logit of each take or scene."""
+    unique, index = np.unique(keys, return_inverse=True)
+    highest = np.full(len(unique), -np.inf, np.float32)
+    np.maximum.at(highest, index, logits)
+    return highest
+
+
+def calibrated(
+    fitted: Fitted, lesson: Lesson, negatives: Negatives, usable: np.ndarray, on: float
+) -> Fitted:
+    """Shifted so that `on` lies above nearly all negatives, and higher where the examples allow."""
+    false_peaks = np.sort(peaks(fitted.negative_logits[usable], negatives.scenes[usable]))[::-1]
+    tolerated = int(_FALSE_ALARMS_PER_HOUR * negatives.hours * usable.mean())
+    threshold = float(false_peaks[min(len(false_peaks) - 1, tolerated)])
+    sound = lesson.targets > 0
+    weakest = float(np.quantile(peaks(fitted.lesson_logits[sound], lesson.takes[sound]), 0.05))
+    threshold += max(0.0, weakest - threshold) / 2
+    shift = float(to_logits(np.array([on], np.float32))[0]) - threshold
+    output = fitted.output.copy()
+    output[-1] += shift
+    return Fitted(
+        fitted.hidden, output, fitted.lesson_logits + shift, fitted.negative_logits + shift
+    )
+
+
 def _train(
     points: Floats, bases: Floats, targets: Floats, pools: list[np.ndarray], rng: Random
 ) -> tuple[Floats, Floats]:
-    """AdamW on batches of: the sound, what was refused, pauses, what must stay, and negatives, easy
-    and hard.
-    """
+    """AdamW on batches drawn from each of the `pools`, and from the hardest of the last."""
     hidden = (rng.standard_normal((points.shape[1] + 1, _HIDDEN)) * 0.03).astype(np.float32)
     output = np.append(rng.standard_normal(_HIDDEN) * 0.05, 0).astype(np.float32)
     moments = [np.zeros((2, *weights.shape), np.float32) for weights in (hidden, output)]

@@ -33,6 +33,11 @@ class Negatives(NamedTuple):
     def project(self, inputs: Floats) -> Floats:
         return (inputs - self.mean) @ self.basis
 
+    def unproject(self, layer: Floats) -> Floats:
+        """A layer on `points`, with its bias last, as the same layer on the raw inputs."""
+        weights = self.basis @ layer[:-1]
+        return np.vstack([weights, layer[-1] - self.mean @ weights])
+
 
 def write_negatives(model: Model, samples: Iterable[Sample]) -> None:
     trunk, rng = Trunk(model), np.random.default_rng(0)

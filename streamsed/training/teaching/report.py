@@ -1,0 +1,66 @@
+"""How well a taught label does, judged on what its heads did not see."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsed.detection.taught import sigmoid
+from streamsed.training.teaching.fitting import Fitted, peaks
+from streamsed.training.teaching.lessons import Lesson
+from streamsed.training.teaching.negatives import Negatives
+
+_UNFAMILIAR = 2.0  # the trunk was trained on the negatives; new sounds fool a head this much more
+_POOR_RECALL, _POOR_FALSE_ALARMS_PER_HOUR = 0.7, 8.0
+_RESEMBLING_SCORE = 0.3
+
+
+class Report(NamedTuple):
+    examples: int
+    found: int  # each when it was left out
+    recall: float  # over their takes in other rooms and noise
+    false_alarms_per_hour: float
+    refused_takes_firing: float | None
+    resembles: str | None
+
+    @property
+    def poor(self) -> bool:
+        return (
+            self.recall < _POOR_RECALL or self.false_alarms_per_hour > _POOR_FALSE_ALARMS_PER_HOUR
+        )
+
+
+def assess(
+    fitted: Fitted,
+    lesson: Lesson,
+    negatives: Negatives,
+    usable: np.ndarray,
+    on: float,
+    resembles: str | None,
+) -> Report:
+    """`usable` marks the negatives that count as false alarms."""
+
+    def firing(rows: np.ndarray) -> np.ndarray:
+        fired: np.ndarray = sigmoid(peaks(fitted.lesson_logits[rows], lesson.takes[rows])) >= on
+        return fired
+
+    sound = lesson.targets > 0
+    recalls = [
+        firing(sound & (lesson.groups == group)).mean() for group in np.unique(lesson.groups[sound])
+    ]
+    false_scores = sigmoid(peaks(fitted.negative_logits[usable], negatives.scenes[usable]))
+    return Report(
+        len(recalls),
+        int(sum(recall >= 0.5 for recall in recalls)),
+        float(np.mean(recalls)) if recalls else 1.0,
+        float(_UNFAMILIAR * (false_scores >= on).sum() / (negatives.hours * usable.mean())),
+        float(firing(lesson.refused).mean()) if lesson.refused.any() else None,
+        resembles,
+    )
+
+
+def resembling_label(lesson: Lesson, names: list[str], own: str) -> str | None:
+    """The network's label that the examples score highest on, if that is high and another."""
+    sound = lesson.targets > 0
+    scores = sigmoid(lesson.logits[sound].astype(np.float32)).sum(0) / max(1, sound.sum())
+    nearest = names[int(scores.argmax())]
+    return nearest if scores.max() > _RESEMBLING_SCORE and nearest != own else None
