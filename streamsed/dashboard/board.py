@@ -31,6 +31,10 @@ class SourceView:
             self.slices[-1].position if self.slices else 0.0,
         )
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return self.status.labels if self.status else {}
+
     def warning(self, now: float) -> str:
         """Why nothing can be heard, or nothing if all is well."""
         if self.status and self.status.state == "ended":

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.segment import Segment, SegmentLines
@@ -11,20 +10,14 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from streamsed.dashboard import widgets
 from streamsed.dashboard.board import Board, SourceView
-from streamsed.dashboard.widgets import DIM, Line, cell, label_style
+from streamsed.dashboard.sources import source_line, source_panel
+from streamsed.dashboard.widgets import DIM, LABEL_WIDTH, WARNING, Line, cell, label_style, panel
 from streamsed.messages import Offset, Onset
 from streamsed.terminal import printable
 
-_LABEL_WIDTH = 14
-_GAUGE_WIDTH = 8
-_FIGURES_WIDTH = _GAUGE_WIDTH + 11
 _MIN_PANEL_HEIGHT = 8
 _MIN_PANEL_WIDTH = 70
-_MAX_TIMELINE = 400
-_WARNING = Style(color="white", bgcolor="red3", bold=True)
-_BOLD = Style(bold=True)
 
 
 def render(
@@ -42,7 +35,7 @@ def render(
     return Group(
         _header(board, width),
         *(
-            SegmentLines([[cell(f" {banner}", width, _WARNING)]], new_lines=True)
+            SegmentLines([[cell(f" {banner}", width, WARNING)]], new_lines=True)
             for banner in banners
         ),
         _sources(views, len(board.endpoints) > 1, width, room, now, coloured),
@@ -58,21 +51,6 @@ def _header(board: Board, width: int) -> RenderableType:
         Segment(right, DIM),
     ]
     return SegmentLines([line], new_lines=True)
-
-
-def _panel(
-    lines: Sequence[Line], width: int, height: int, title: Text, alarmed: bool = False
-) -> Panel:
-    body = SegmentLines(lines[: height - 2], new_lines=True)
-    return Panel(
-        body,
-        box.ROUNDED,
-        title=title,
-        title_align="left",
-        width=width,
-        height=height,
-        border_style="red3" if alarmed else "grey35",
-    )
 
 
 def _side_by_side(panels: Sequence[Panel], columns: int) -> Table:
@@ -94,111 +72,16 @@ def _sources(
         rows = -(-len(views) // columns)
         if views and height // rows >= _MIN_PANEL_HEIGHT:
             panels = [
-                _source(view, with_endpoints, width // columns, height // rows, now, coloured)
+                source_panel(view, with_endpoints, width // columns, height // rows, now, coloured)
                 for view in views
             ]
             return _side_by_side(panels, columns)
     # Too many for a panel each: one line each, with what needs attention first.
     urgent = sorted(views, key=lambda view: (not view.warning(now), not view.active))
-    lines = [_summary(view, width - 4, now) for view in urgent[: height - 2]]
+    lines = [source_line(view, width - 4, now) for view in urgent[: height - 2]]
     if len(views) > len(lines):
         lines[-1] = [Segment(f"and {len(views) - len(lines) + 1} more", DIM)]
-    return _panel(lines, width, height, Text(f"{len(views)} sources", "bold default"))
-
-
-def _level(view: SourceView, now: float) -> float | None:
-    return view.slices[-1].level_dbfs if view.slices and now - view.scores_at < 1 else None
-
-
-def _summary(view: SourceView, width: int, now: float) -> Line:
-    name = cell(view.name, 15, _BOLD), Segment(" ")
-    if warning := view.warning(now):
-        return [*name, cell(warning, width - 16, _WARNING)]
-    lag = f" lag {view.status.lag_s:.1f} s  " if view.status else " "
-    sounds = [
-        Segment(f"{printable(onset.label)} ", label_style(onset.label, bold=True))
-        for onset in view.active.values()
-    ]
-    return [*name, *widgets.meter(_level(view, now), 20), Segment(lag, DIM), *sounds]
-
-
-def _source(
-    view: SourceView, with_endpoint: bool, width: int, height: int, now: float, coloured: bool
-) -> Panel:
-    status, warning = view.status, view.warning(now)
-    inner = width - 4
-    span = min(_MAX_TIMELINE, inner - _LABEL_WIDTH - _FIGURES_WIDTH)
-    slices = list(view.slices)[-span:]
-    level = _level(view, now)
-    lines = [
-        [
-            cell("level", _LABEL_WIDTH, DIM),
-            *widgets.meter(level, span),
-            Segment("" if level is None else f" {level:4.0f} dBFS"),
-        ]
-    ]
-    if warning:
-        lines = [
-            [cell(f" {warning[start : start + inner - 2]}", inner, _WARNING)]
-            for start in range(0, len(warning), inner - 2)
-        ][:2]
-    room = height - 2 - len(lines)
-    thresholds = status.labels if status else {}
-    if slices and slices[-1].spectrum and room >= 5:
-        rows = min(16, max(room // 3, room - len(thresholds)))
-        notes = {0: "8 kHz", rows - 1: "50 Hz"}
-        for row, line in enumerate(widgets.spectrogram(slices, span, rows, coloured)):
-            right = "  score/threshold" if row == rows - 1 else ""
-            lines.append(
-                [
-                    Segment(f"{notes.get(row, ''):>{_LABEL_WIDTH - 1}} ", DIM),
-                    *line,
-                    Segment(f"{right:>{_FIGURES_WIDTH}}", DIM),
-                ]
-            )
-        room -= rows
-    histories = {
-        label: [scores.scores.get(label, 0.0) for scores in slices] for label in thresholds
-    }
-    active = {onset.label for onset in view.active.values()}
-    # Rounded, so that quiet labels do not keep changing places.
-    liveliest = sorted(
-        histories,
-        key=lambda label: (label not in active, -round(max(histories[label], default=0) * 5)),
-    )
-    for label in sorted(liveliest[:room]):
-        score, threshold = (histories[label] or [0.0])[-1], thresholds[label]
-        lines.append(
-            [
-                cell(
-                    label, _LABEL_WIDTH, label_style(label, bold=True) if label in active else None
-                ),
-                *widgets.timeline(label, histories[label], threshold, span),
-                Segment(" "),
-                *widgets.gauge(label, score, threshold, _GAUGE_WIDTH),
-                Segment(f" {score:.2f}", label_style(label) if label in active else None),
-                Segment(f"/{threshold:.2f}", DIM),
-            ]
-        )
-    return _panel(lines, width, height, _title(view, with_endpoint, bool(warning)), bool(warning))
-
-
-def _title(view: SourceView, with_endpoint: bool, alarmed: bool) -> Text:
-    title = Text.assemble(
-        (printable(view.name), "bold default"),
-        (f" {printable(view.endpoint)}" if with_endpoint else "", DIM),
-    )
-    if status := view.status:
-        state = status.state if status.live or status.state != "listening" else "replay"
-        colour = "red1" if alarmed else "#5fd787" if status.state == "listening" else "grey50"
-        title.append(
-            f"  ● {'quiet' if alarmed and status.state == 'listening' else printable(state)}",
-            colour,
-        )
-        title.append(f"  lag {status.lag_s:.1f} s", "yellow" if status.lag_s > 1 else DIM)
-        if status.dropped_s:
-            title.append(f"  dropped {status.dropped_s:.1f} s", "yellow")
-    return title
+    return panel(lines, width, height, Text(f"{len(views)} sources", "bold default"))
 
 
 def _events(board: Board, views: Sequence[SourceView], width: int, height: int) -> RenderableType:
@@ -206,7 +89,7 @@ def _events(board: Board, views: Sequence[SourceView], width: int, height: int) 
         source = f"  {printable(event.source)}" if len(views) > 1 else f"  score {event.score:.2f}"
         style = label_style(event.label, bold=isinstance(event, Onset))
         return [
-            cell(event.label, _LABEL_WIDTH, style),
+            cell(event.label, LABEL_WIDTH, style),
             Segment(f"{_duration(until_s - event.onset):>7}"),
             Segment(source, DIM),
         ]
@@ -224,8 +107,8 @@ def _events(board: Board, views: Sequence[SourceView], width: int, height: int) 
     if width < 100 and len(views) <= 1:
         active = [line[:-1] for line in active]
     panels = [
-        _panel(active or [[Segment("nothing", DIM)]], left, height, Text("Now", "bold default")),
-        _panel(recent, width - left, height, Text("Recent", "bold default")),
+        panel(active or [[Segment("nothing", DIM)]], left, height, Text("Now", "bold default")),
+        panel(recent, width - left, height, Text("Recent", "bold default")),
     ]
     return _side_by_side(panels, 2)
 

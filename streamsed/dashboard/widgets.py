@@ -1,13 +1,16 @@
-"""Meters, spectrogram and timelines. Each returns lines of segments, of exactly the width given."""
+"""Panels, meters, the spectrogram and timelines, each of exactly the width given."""
 
 import zlib
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from rich import box
 from rich.cells import set_cell_size
-from rich.segment import Segment
+from rich.panel import Panel
+from rich.segment import Segment, SegmentLines
 from rich.style import Style
+from rich.text import Text
 
 from streamsed.messages import Scores
 from streamsed.terminal import printable
@@ -16,6 +19,8 @@ Line = list[Segment]
 
 DIM = Style(color="grey50")
 FAINT = Style(color="grey30")
+WARNING = Style(color="white", bgcolor="red3", bold=True)
+LABEL_WIDTH = 14
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _SHADES = " ·░▒▓█"
@@ -54,6 +59,21 @@ def label_style(label: str, bold: bool = False) -> Style:
 
 def cell(text: str, width: int, style: Style | None = None) -> Segment:
     return Segment(set_cell_size(printable(text[: 4 * width]), max(0, width)), style)
+
+
+def panel(
+    lines: Sequence[Line], width: int, height: int, title: Text, alarmed: bool = False
+) -> Panel:
+    body = SegmentLines(lines[: height - 2], new_lines=True)
+    return Panel(
+        body,
+        box.ROUNDED,
+        title=title,
+        title_align="left",
+        width=width,
+        height=height,
+        border_style="red3" if alarmed else "grey35",
+    )
 
 
 def meter(level_dbfs: float | None, width: int) -> Line:
