@@ -19,7 +19,7 @@ def labels(
             "trained with synthesised sound": label.synthesised,
             "taught": label.taught,
         }
-        threshold = f"{rules[label.name].on:.2f}" if label.name in rules else "off"
+        threshold = f"{rules[label.name].on:.3f}" if label.name in rules else "off"
         print(
             (
                 f"{label.name:{width}}  {threshold:>9}  "

@@ -5,6 +5,15 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from streamsed.errors import UsageError
+
+
+def _not_empty(labels: str | None) -> str | None:
+    if labels is not None and not split_list(labels):
+        raise UsageError("--labels is empty; name some, such as --labels knock,doorbell")
+    return labels
+
+
 Config = Annotated[
     Path | None, Option("--config", metavar="FILE", help="A TOML configuration. Flags win over it.")
 ]
@@ -25,7 +34,9 @@ Engine = Annotated[
         help="What runs it; `window` is the slow reference. [default: onnx, or torch on a card]",
     ),
 ]
-Labels = Annotated[str | None, Option("--labels", metavar="A,B", help="Only these labels.")]
+Labels = Annotated[
+    str | None, Option("--labels", metavar="A,B", help="Only these labels.", callback=_not_empty)
+]
 Sensitivity = Annotated[
     Literal["low", "normal", "high"] | None,
     Option(

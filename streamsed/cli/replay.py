@@ -10,7 +10,9 @@ from streamsed.cli import options
 def replay(
     files: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="Recordings. Each is a source, and they play together."),
+        Argument(
+            metavar="FILE...", help="Recordings or folders. Each file is a source of its own."
+        ),
     ],
     speed: options.Speed = 1.0,
     wait_for_subscriber: options.WaitForSubscriber = False,
@@ -27,9 +29,9 @@ def replay(
 ) -> None:
     """Stream recordings through the daemon, as if they were live.
 
-    Writes no history, and uses MQTT only with --mqtt, as a device of its own.
+    Several play together. It writes no history, and uses MQTT only with --mqtt, as another device.
     """
-    from streamsed.audio.files import read_blocks
+    from streamsed.audio.files import expand_folders, read_blocks
     from streamsed.audio.playback import Playback
     from streamsed.cli.serving import serve
     from streamsed.cli.settings import gather
@@ -46,6 +48,7 @@ def replay(
         engine=engine,
         threads=threads,
     )
+    files = expand_folders(files)
     if len(files) == 1:  # among several, a bad file is reported and the rest go on
         next(read_blocks(files[0], channel), None)
     sources: dict[str, NamedSource] = {}

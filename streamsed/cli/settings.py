@@ -11,7 +11,6 @@ from streamsed.daemon.config import Config, SourceSettings, read_config
 from streamsed.detection.model import LOUD, Model, load_model
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.selection import Rulebook, Selection, check_labels, resolve
-from streamsed.errors import UsageError
 
 # The sections whose secrets a command on files needs.
 _OFFLINE_SECTIONS = ("model", "zeromq", "metrics")
@@ -57,8 +56,6 @@ def gather(
     model = load_model(config.model)
     known = [*model.spec.names, LOUD]
     listed = None if labels is None else tuple(split_labels(labels, known))
-    if listed == ():
-        raise UsageError("--labels is empty; name some, such as --labels knock,doorbell")
     check_labels(config.clips.labels or (), known)
     chosen = Chosen(path, config, model, Selection(labels=listed, sensitivity=sensitivity))
     for source in (None, *config.sources):

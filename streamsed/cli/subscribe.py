@@ -14,11 +14,11 @@ def subscribe(
     import msgspec
 
     from streamsed.messages import DEFAULT_ENDPOINT
-    from streamsed.outputs import subscriber
+    from streamsed.outputs.subscriber import EVENT_TOPICS, Subscriber, follow_events
 
-    wanted = None if labels is None else options.split_list(labels)
-    events = subscriber.subscribe(
-        endpoints or DEFAULT_ENDPOINT, wanted, server_key=server_key, client_key=client_key
+    events = follow_events(
+        Subscriber(endpoints or [DEFAULT_ENDPOINT], EVENT_TOPICS, server_key, client_key),
+        lambda offered: offered if labels is None else options.split_labels(labels, offered),
     )
     with contextlib.suppress(KeyboardInterrupt):
         for message in events:

@@ -52,8 +52,7 @@ def default_node(bind: str) -> str:
 
 
 class Mqtt(Output):
-    """Keeps what should be retained, and sends all of it again whenever the broker may have lost
-    it.
+    """Keeps what should be retained, and sends it again whenever the broker may have lost it.
 
     Everything goes at QoS 0: paho would queue QoS 1 while offline, and a stale ON would then
     overwrite a fresh OFF.
@@ -80,13 +79,11 @@ class Mqtt(Output):
             for source in sources
         }
         self._retained: dict[str, str] = {self._availability: "online"}
-        self._entities: dict[
-            str, tuple[list[str], set[str]]
-        ] = {}  # each source's labels, and their topics
+        # Each source's labels, and their topics.
+        self._entities: dict[str, tuple[list[str], set[str]]] = {}
         self._level_at = dict.fromkeys(sources, -math.inf)
-        self._found: deque[str] = deque(
-            maxlen=_MAX_UNSENT
-        )  # retained topics, perhaps of an earlier run
+        # Retained topics, perhaps of an earlier run.
+        self._found: deque[str] = deque(maxlen=_MAX_UNSENT)
         self._queued = self._written = 0
         self._resend = False
         self._log = SparingLog(log)

@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 _MAX_TOPIC_BYTES = 1024
 _MAX_SUBSCRIPTIONS = 4096
 _QUEUED_PER_SUBSCRIBER = 2000
-_LINGER_MS = (
-    300  # long enough for the last offsets, but a stalled subscriber must not block the exit
-)
+_LINGER_MS = 300  # enough for the last offsets; a stalled subscriber must not block the exit
 
 
 class ZeroMqSettings(Settings, frozen=True):
@@ -58,13 +56,11 @@ class Publisher(Output):
         self, settings: ZeroMqSettings, context: "zmq.Context[zmq.Socket[bytes]] | None" = None
     ) -> None:
         """Pass a `context` to share an inproc endpoint with a subscriber."""
-        self._own_context = None if context else zmq.Context()
-        self._socket = (context or self._own_context).socket(zmq.XPUB)  # type: ignore[union-attr]
-        self._socket.maxmsgsize, self._socket.sndhwm, self._socket.linger = (
-            _MAX_TOPIC_BYTES,
-            _QUEUED_PER_SUBSCRIBER,
-            _LINGER_MS,
-        )
+        self._owns_context = context is None
+        self._socket = (context or zmq.Context()).socket(zmq.XPUB)
+        self._socket.maxmsgsize = _MAX_TOPIC_BYTES
+        self._socket.sndhwm = _QUEUED_PER_SUBSCRIBER
+        self._socket.linger = _LINGER_MS
         self._sends_spectrum = (
             is_local(settings.bind) if settings.spectrum is None else settings.spectrum
         )
@@ -124,8 +120,8 @@ class Publisher(Output):
         self._socket.close()
         if self._authenticator:
             self._authenticator.stop()
-        if self._own_context:
-            self._own_context.term()
+        if self._owns_context:
+            self._socket.context.term()
         if self._ipc_lock:
             self._ipc_lock.close()
 

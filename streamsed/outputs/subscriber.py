@@ -1,94 +1,26 @@
-"""Following daemons over ZeroMQ, and mending what the network loses."""
+"""Following daemons over ZeroMQ."""
 
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 
-import msgspec
 import zmq
 
 from streamsed import messages
 from streamsed.errors import UsageError
 from streamsed.messages import Message, Offset, Onset, Status
 from streamsed.outputs.curve import read_key_pair, read_public_key
+from streamsed.outputs.mender import Mender
 
 log = logging.getLogger(__name__)
 
+EVENT_TOPICS = ("event/", "status/")  # status is what mends lost events
 QUIET_S = 4.0  # a daemon sends its status every second
-LOST = "lost"
 
 _MAX_BATCH = 1000
-_MAX_OPEN_EVENTS = 100_000
-
-
-class Mender:
-    """Makes one daemon's messages hold one offset for every onset, whatever was missed."""
-
-    def __init__(self) -> None:
-        self._open: dict[str, dict[str, Onset]] = {}  # by source, then id
-        self._positions: dict[
-            str, tuple[str, float]
-        ] = {}  # each source's run, and how far it had got
-
-    def push(self, message: Message) -> list[Message]:
-        if isinstance(message, messages.Scores):
-            return [message]
-        known = self._open.get(message.source, {})
-        mended: list[Message] = [
-            self._lose(onset) for onset in list(known.values()) if _outdated(onset, message)
-        ]
-        if isinstance(message, Status):
-            self._positions[message.source] = message.run, message.position
-            mended += [
-                onset
-                for onset in message.active
-                if onset.source == message.source and self._begin(onset)
-            ]
-            return [*mended, message]
-        if isinstance(message, Onset):
-            return [*mended, message] if self._begin(message) else mended
-        if message.id in known:
-            del known[message.id]
-            return [*mended, message]
-        shared = {name: getattr(message, name) for name in Onset.__struct_fields__}
-        return [*mended, Onset(**shared), message]
-
-    def flush(self) -> list[Message]:
-        """The daemon is gone: end all that is open."""
-        offsets: list[Message] = [
-            self._lose(onset) for known in self._open.values() for onset in list(known.values())
-        ]
-        self._open.clear()
-        self._positions.clear()
-        return offsets
-
-    def _begin(self, onset: Onset) -> bool:
-        known = self._open.setdefault(onset.source, {})
-        if onset.id in known or len(known) + len(self._open) > _MAX_OPEN_EVENTS:
-            return False
-        known[onset.id] = onset
-        return True
-
-    def _lose(self, onset: Onset) -> Offset:
-        del self._open[onset.source][onset.id]
-        run, position = self._positions.get(onset.source, ("", 0.0))
-        fields = msgspec.structs.asdict(onset)
-        fields["time"] = messages.iso_time(time.time())
-        return Offset(
-            **fields,
-            offset=max(onset.detected_at, position if run == onset.run else 0.0),
-            reason=LOST,
-        )
-
-
-def _outdated(onset: Onset, news: Onset | Offset | Status) -> bool:
-    if onset.run != news.run:
-        return True
-    if isinstance(news, Status):
-        return all(onset.id != active.id for active in news.active)
-    return onset.label == news.label and onset.id != news.id
 
 
 class Subscriber:
@@ -165,11 +97,9 @@ class Subscriber:
             self._poller.unregister(self._sockets[endpoint])
             self._sockets[endpoint].close()
         self._sockets[endpoint] = socket = self._context.socket(zmq.SUB)
-        socket.linger, socket.maxmsgsize, socket.ipv6 = (
-            0,
-            messages.MAX_MESSAGE_BYTES,
-            "[" in endpoint,
-        )
+        socket.linger = 0
+        socket.maxmsgsize = messages.MAX_MESSAGE_BYTES
+        socket.ipv6 = "[" in endpoint
         if self._keys:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self._keys
         for topic in self._topics:
@@ -198,32 +128,30 @@ def subscribe(
     `streamsed keygen`.
     """
     endpoints = [endpoint] if isinstance(endpoint, str) else list(endpoint)
-    wanted = None if labels is None else {labels} if isinstance(labels, str) else set(labels)
-    keys = (None if key is None else Path(key) for key in (server_key, client_key))
+    wanted = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
+    server, client = (None if key is None else Path(key) for key in (server_key, client_key))
     # Connected now and not at the first `next`, so that nothing in between is missed.
-    return _events(Subscriber(endpoints, ["event/", "status/"], *keys), wanted)  # type: ignore[arg-type]
+    subscriber = Subscriber(endpoints, EVENT_TOPICS, server, client)
+    return follow_events(subscriber, lambda offered: offered if wanted is None else wanted)
 
 
-def _events(
-    subscriber: Subscriber, wanted: set[str] | None
+def follow_events(
+    subscriber: Subscriber, choose: Callable[[list[str]], list[str]]
 ) -> Generator[Onset | Offset, None, None]:
+    """`choose` says which labels are wanted, given some that a daemon has."""
     warned: set[str] = set()
-    unheard_of = set(wanted or ())
-    try:
+    checked = False
+    with contextlib.closing(subscriber):
         while True:
             for endpoint, message in subscriber.receive(0.5):
-                if isinstance(message, messages.Edge) and (
-                    wanted is None or message.label in wanted
-                ):
+                if isinstance(message, messages.Edge) and message.label in choose([message.label]):
                     yield message
-                elif isinstance(message, Status):
-                    for label in unheard_of - set(message.labels):
+                elif isinstance(message, Status) and not checked:
+                    checked = True
+                    for label in set(choose(list(message.labels))) - message.labels.keys():
                         log.warning(
                             "%s at %s does not listen for %r", message.source, endpoint, label
                         )
-                    unheard_of.clear()
             for endpoint in subscriber.quiet - warned:
                 log.warning("nothing from %s; waiting for a daemon there", endpoint)
             warned = set(subscriber.quiet)
-    finally:
-        subscriber.close()

@@ -2,6 +2,7 @@ import contextlib
 import json
 import signal
 import stat
+import subprocess
 import threading
 
 import msgspec
@@ -14,12 +15,13 @@ import streamsed
 from streamsed import messages
 from streamsed.outputs import subscriber as subscriber_module
 from streamsed.outputs.curve import create_keys
+from streamsed.outputs.mender import Mender
 from streamsed.outputs.outlet import Outlet, Output
 from streamsed.outputs.publisher import Publisher, ZeroMqSettings, is_local
-from streamsed.outputs.subscriber import Mender, Subscriber
+from streamsed.outputs.subscriber import Subscriber
 from tests.support import sounds
 from tests.support.daemons import ENVELOPE, offset, onset, status
-from tests.support.processes import free_endpoint, until
+from tests.support.processes import STREAMSED, free_endpoint, until
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
@@ -85,6 +87,21 @@ def test_a_late_subscriber_gets_the_open_event_and_outlives_the_daemon(processes
         ending = next(events)
     assert (ending.type, ending.id) == ("offset", published["id"])
     assert ending.reason in ("lost", "source_lost")
+
+
+def test_the_command_follows_a_label_that_holds_a_comma(processes):
+    with zmq.Context.instance().socket(zmq.XPUB) as daemon:
+        daemon.bind(endpoint := free_endpoint())
+        command = processes.start(
+            [*STREAMSED, "subscribe", endpoint, "--labels", "knock,air horn, truck horn"],
+            stdout=subprocess.PIPE,
+        )
+        while daemon.recv() != b"\x01event/":
+            pass
+        for label in ("Bicycle", "Air horn, truck horn", "knock"):
+            daemon.send_multipart([b"event/", messages.encode(onset(id=label, label=label))])
+        printed = [json.loads(command.stdout.readline())["label"] for _ in range(2)]
+    assert printed == ["Air horn, truck horn", "knock"]
 
 
 def test_junk_and_oversized_messages_do_not_deafen_a_subscriber(monkeypatch):

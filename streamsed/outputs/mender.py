@@ -1,0 +1,78 @@
+"""Mending what the network loses of a daemon's events."""
+
+import time
+
+import msgspec
+
+from streamsed import messages
+from streamsed.messages import Message, Offset, Onset, Status
+
+LOST = "lost"
+
+_MAX_OPEN_EVENTS = 100_000
+
+
+class Mender:
+    """Makes one daemon's messages hold one offset for every onset, whatever was missed."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, dict[str, Onset]] = {}  # by source, then id
+        self._positions: dict[str, tuple[str, float]] = {}  # by source: its run, and how far it got
+
+    def push(self, message: Message) -> list[Message]:
+        if isinstance(message, messages.Scores):
+            return [message]
+        known = self._open.get(message.source, {})
+        mended: list[Message] = [
+            self._lose(onset) for onset in list(known.values()) if _outdated(onset, message)
+        ]
+        if isinstance(message, Status):
+            self._positions[message.source] = message.run, message.position
+            mended += [
+                onset
+                for onset in message.active
+                if onset.source == message.source and self._begin(onset)
+            ]
+            return [*mended, message]
+        if isinstance(message, Onset):
+            return [*mended, message] if self._begin(message) else mended
+        if message.id in known:
+            del known[message.id]
+            return [*mended, message]
+        shared = {name: getattr(message, name) for name in Onset.__struct_fields__}
+        return [*mended, Onset(**shared), message]
+
+    def flush(self) -> list[Message]:
+        """The daemon is gone: end all that is open."""
+        offsets: list[Message] = [
+            self._lose(onset) for known in self._open.values() for onset in list(known.values())
+        ]
+        self._open.clear()
+        self._positions.clear()
+        return offsets
+
+    def _begin(self, onset: Onset) -> bool:
+        known = self._open.setdefault(onset.source, {})
+        if onset.id in known or len(known) + len(self._open) > _MAX_OPEN_EVENTS:
+            return False
+        known[onset.id] = onset
+        return True
+
+    def _lose(self, onset: Onset) -> Offset:
+        del self._open[onset.source][onset.id]
+        run, position = self._positions.get(onset.source, ("", 0.0))
+        fields = msgspec.structs.asdict(onset)
+        fields["time"] = messages.iso_time(time.time())
+        return Offset(
+            **fields,
+            offset=max(onset.detected_at, position if run == onset.run else 0.0),
+            reason=LOST,
+        )
+
+
+def _outdated(onset: Onset, news: Onset | Offset | Status) -> bool:
+    if onset.run != news.run:
+        return True
+    if isinstance(news, Status):
+        return all(onset.id != active.id for active in news.active)
+    return onset.label == news.label and onset.id != news.id
