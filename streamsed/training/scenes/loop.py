@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,17 +11,20 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from streamsed.audio.conditioning import Floats
+from streamsed.networks.convolutions import GatedConvolution
 from streamsed.networks.network import Network
 from streamsed.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer, Scene
+from streamsed.training.scenes.muon import Muon
 from streamsed.training.scenes.validation import Validation
 
 _POSITIVE_WEIGHT = 2.0
 _LINEAR_LOSS_WEIGHT = 0.3
 _TAG_LOSS_WEIGHT = 0.15
 _WARM_UP_SHARE = 0.04
+_FAR_LOGIT = 30.0
 
 
 class Student(nn.Module):
@@ -35,6 +39,7 @@ class Student(nn.Module):
         self.sounds = nn.Linear(network.trunk_width, len(mixer.sound_names))
         nn.init.constant_(self.linear.bias, -3.0)
         self._sound_loss_weight = training.sound_loss_weight
+        self._peak_loss_weight = training.peak_loss_weight
 
     def forward(
         self, log_mel: Tensor, targets: Tensor, weights: Tensor, sounds: Tensor
@@ -45,6 +50,7 @@ class Student(nn.Module):
         emphasis = weights * (1 + (_POSITIVE_WEIGHT - 1) * targets)
         loss = _slice_loss(slices.logits, targets, emphasis)
         loss = loss + _LINEAR_LOSS_WEIGHT * _slice_loss(self.linear(trunk), targets, emphasis)
+        loss = loss + self._peak_loss_weight * _peak_loss(slices.logits.float(), targets, weights)
         present = targets.amax(1)
         tag_logits = torch.logit(slices.tags(), eps=1e-5)
         loss = loss + _TAG_LOSS_WEIGHT * _slice_loss(
@@ -70,6 +76,16 @@ def _slice_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     return losses.sum(-1).mean()
 
 
+def _peak_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """An alert follows from a scene's best moment, however short the sound, so judge that too."""
+    steady = (logits[:, 1:] + logits[:, :-1]) / 2
+    inside, outside = targets > 0, (targets == 0) & (weights > 0)
+    best = steady.masked_fill(~inside[:, 1:], -_FAR_LOGIT).amax(1)
+    worst = steady.masked_fill(~(outside[:, 1:] & outside[:, :-1]), -_FAR_LOGIT).amax(1)
+    missed = functional.softplus(-best) * inside[:, 1:].any(1)
+    return (missed + functional.softplus(worst)).sum(-1).mean()
+
+
 def fit(
     recipe: Recipe,
     training: SceneTraining,
@@ -90,14 +106,7 @@ def fit(
     steps = recipe.epochs * training.steps_per_epoch
     blend = get_ema_multi_avg_fn(1 - min(1, 40 / steps))  # type: ignore[no-untyped-call]
     average = AveragedModel(network, multi_avg_fn=blend, use_buffers=True)
-    groups = [
-        {
-            "params": [p for p in student.parameters() if p.ndim > 1],
-            "weight_decay": training.weight_decay,
-        },
-        {"params": [p for p in student.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    optimiser = torch.optim.AdamW(groups, recipe.learning_rate, betas=(0.9, 0.98))
+    optimiser = _optimiser(student, recipe.learning_rate, training.weight_decay)
     parts = {
         "student": student,
         "average": average,
@@ -137,6 +146,21 @@ def fit(
         run.finish_epoch(figures, recipe.epochs, parts)
     assert isinstance(average.module, Network)
     return average.module.eval()
+
+
+def _optimiser(student: Student, learning_rate: float, weight_decay: float) -> Muon:
+    kernels = [
+        layer.convolution.weight
+        for layer in student.network.trunk[1:]
+        if isinstance(layer, GatedConvolution)
+    ]
+    rest = [p for p in student.parameters() if all(p is not kernel for kernel in kernels)]
+    groups: list[dict[str, Any]] = [
+        {"params": kernels, "gated": True},
+        {"params": [p for p in rest if p.ndim > 1]},
+        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return Muon(groups, learning_rate, betas=(0.9, 0.98), weight_decay=weight_decay)
 
 
 def _schedule(done: float) -> float:

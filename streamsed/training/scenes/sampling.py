@@ -52,9 +52,7 @@ class Sampler:
 
 
 def _base_weights(sounds: Sequence[Sound]) -> np.ndarray:
-    """A class counts more for each distinct recording, and many clips of one recording count
-    little.
-    """
+    """A class counts more for each distinct recording, and little for more clips of one."""
     members: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for index, sound in enumerate(sounds):
         members[sound.clip.category, bool(sound.clip.labels)].append(index)

@@ -39,7 +39,20 @@ class Variation:
         shifted = np.arange(part.shape[1]) + rng.uniform(-1, 1)
         bands = shifted.clip(0, part.shape[1] - 1).round().astype(int)
         gains = self.colour(rng, 2.5) * self.band_limit(rng, 0.2, 0.15)
-        return Copy(part[:, bands] * gains, activity[rows]), bool(midway)
+        return Copy(self._reshaped(part[:, bands], rng) * gains, activity[rows]), bool(midway)
+
+    def _reshaped(self, power: Floats, rng: Random) -> Floats:
+        """With other contrast, resonances and dynamics, so that no clip can be learnt by heart."""
+        total = power.sum() + 1e-20
+        if rng.random() < 0.4:
+            power = power ** np.float32(rng.uniform(0.8, 1.25))
+        if rng.random() < 0.4:
+            power = power * np.exp(rng.normal(0, 0.45, power.shape[1])).astype(np.float32)
+        if rng.random() < 0.4:
+            knots = rng.normal(0, 0.6, len(power) // 15 + 2)
+            swell = np.interp(np.arange(len(power)) / 15, np.arange(len(knots)), knots)
+            power = power * np.exp(swell).astype(np.float32)[:, None]
+        return power * np.float32(total / (power.sum() + 1e-20))
 
     def colour(self, rng: Random, depth_db: float) -> Floats:
         """The gains of a random, smooth equaliser."""
