@@ -22,9 +22,7 @@ BLOCK_S, PHASES = 0.16, 32
 
 
 class Radio:
-    """Sends the demo's scene as endless WAV to whoever connects. Only the first `audience` get
-    sound.
-    """
+    """Sends the demo's scene as endless WAV to the first `audience` who connect."""
 
     def __init__(self) -> None:
         self._server = socket.create_server(("127.0.0.1", 0), backlog=2048)

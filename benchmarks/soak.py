@@ -1,6 +1,4 @@
-"""A day of audio through the daemon at full speed, with a stalled subscriber and a restarting
-broker.
-"""
+"""A day of audio through the daemon, with a stalled subscriber and a restarting broker."""
 
 import argparse
 import json

@@ -169,23 +169,29 @@ class Microphone:
             for count in counts
             for rate in dict.fromkeys((SAMPLE_RATE, device.sample_rate, 48_000))
         ]
-        for rate, count in formats:
-            stream, block_s = None, _BLOCK_S if rate == SAMPLE_RATE else _RESAMPLED_BLOCK_S
-            try:
-                stream = sounddevice.InputStream(
-                    device=device.number,
-                    samplerate=rate,
-                    channels=count,
-                    dtype="float32",
-                    blocksize=round(rate * block_s),
-                    latency=block_s,
-                    **callbacks,
-                )
-                stream.start()
-                return stream
-            except sounddevice.PortAudioError:
-                if stream is not None:
-                    stream.close()
-                if (rate, count) == formats[-1]:
-                    raise
-        return None
+        start = partial(_start_stream, sounddevice, device, callbacks)
+        for rate, count in formats[:-1]:
+            with contextlib.suppress(sounddevice.PortAudioError):
+                return start(rate, count)
+        return start(*formats[-1])
+
+
+def _start_stream(
+    sounddevice: Any, device: InputDevice, callbacks: dict[str, Any], rate: int, channels: int
+) -> Any:
+    block_s = _BLOCK_S if rate == SAMPLE_RATE else _RESAMPLED_BLOCK_S
+    stream = sounddevice.InputStream(
+        device=device.number,
+        samplerate=rate,
+        channels=channels,
+        dtype="float32",
+        blocksize=round(rate * block_s),
+        latency=block_s,
+        **callbacks,
+    )
+    try:
+        stream.start()
+    except sounddevice.PortAudioError:
+        stream.close()
+        raise
+    return stream

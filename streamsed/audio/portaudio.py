@@ -48,9 +48,7 @@ class PortAudio:
     def call(
         self, owner: object, action: Callable[[], Result], timeout_s: float = _CALL_TIMEOUT_S
     ) -> Result:
-        """Run `action` with a deadline. An owner whose last call still hangs gets no further
-        thread.
-        """
+        """Run `action` with a deadline, unless the owner's last call still hangs."""
         frozen = SourceLostError("the sound system does not answer; restart its server")
         if owner in self._hung and self._hung[owner].is_alive():
             raise frozen

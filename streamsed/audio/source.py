@@ -25,6 +25,7 @@ class Source(Protocol):
     jitter_s: float  # how late its audio can be without any of it being lost
 
     def blocks(self, stop: threading.Event) -> Blocks:
-        """Connect, and yield 16 kHz mono until the end or `stop`. Called again after
-        `SourceLostError`.
+        """Connect, and yield 16 kHz mono until the end or `stop`.
+
+        It is called again after a `SourceLostError`.
         """

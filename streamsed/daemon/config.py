@@ -25,9 +25,8 @@ VERSION = 1
 class SourceSettings(Selection, frozen=True, kw_only=True):
     input: str = "mic"
     channel: Annotated[int, Meta(ge=1)] | None = None
-    silence_s: Annotated[float, Meta(ge=0)] = (
-        30.0  # of digital silence before it is reported; 0 for never
-    )
+    # Of digital silence before it is reported; 0 for never.
+    silence_s: Annotated[float, Meta(ge=0)] = 30.0
     # What raw PCM cannot say of itself.
     sample_rate: int = SAMPLE_RATE
     channels: int = 1
@@ -59,9 +58,7 @@ class Config(Selection, frozen=True, kw_only=True):
 
 
 def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
-    """Secrets are looked up only in `sections`, if given: a command should not need those it never
-    uses.
-    """
+    """Secrets are looked up only in `sections`, if given, so that unused ones can be unset."""
     table = read_toml(path)
     if isinstance(version := table.get("version"), int) and version > VERSION:
         raise UsageError(f"{path} has version {version}; upgrade streamsed to use it")
@@ -86,4 +83,6 @@ def _expanded(value: Any, path: Path) -> Any:
 
     if isinstance(value, dict):
         return {key: _expanded(item, path) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item, path) for item in value]
     return re.sub(r"(\$)?\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value

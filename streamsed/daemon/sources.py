@@ -35,9 +35,7 @@ def unused_name(wish: str, taken: Container[str]) -> str:
 def choose_sources(
     arguments: Sequence[str], configured: dict[str, SourceSettings]
 ) -> dict[str, SourceSettings]:
-    """Arguments replace the configured sources. One that names a configured source keeps its
-    settings.
-    """
+    """Arguments replace the configured sources, but one of the same name keeps its settings."""
     chosen: dict[str, SourceSettings] = {}
     for argument in arguments:
         if named := re.fullmatch(r"([^=:]+)=(.*)", argument, re.DOTALL):

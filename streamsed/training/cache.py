@@ -65,9 +65,7 @@ def readable_clips(
 
 
 def report_skipped(skipped: Sequence[str], listing: Path | None = None) -> None:
-    """Count and name the clips that were left out: all in `listing`, if there is one, or else in
-    the log.
-    """
+    """Count the clips that were left out, and name them all in `listing` or else in the log."""
     if not skipped:
         return
     if listing:
