@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.loudness import LoudnessMeter
@@ -30,7 +31,7 @@ class Reading:
     @property
     def attention(self) -> Floats:
         """[slice, member, the network's labels]."""
-        return self._recent_outputs[-1][:, 1]
+        return _weights(self._recent_outputs[-1][:, 1]).astype(np.float32)
 
     def tags(self) -> Floats:
         """[slice, label]: the paper's equation 6 over the 10 s up to each slice.
@@ -40,14 +41,19 @@ class Reading:
         count, window = len(self.scores), self._window_slices
         outputs = np.concatenate(self._recent_outputs)[-(window + count) :]
         terms = np.zeros((window + count, *outputs.shape[1:]))
-        terms[len(terms) - len(outputs) :] = outputs
-        terms[:, 0] *= terms[:, 1]
+        weights = _weights(outputs[:, 1])
+        terms[len(terms) - len(outputs) :] = np.stack([outputs[:, 0] * weights, weights], 1)
         totals = terms.cumsum(0)
         sums = totals[window:] - totals[:count]
         tags = self.scores.copy()
         tags[:, : sums.shape[-1]] = (sums[:, 0] / (sums[:, 1] + 1e-7)).mean(1).clip(0, 1)
         tags[:, self._taught_columns] = self.scores[:, self._taught_columns]
         return tags
+
+
+def _weights(attention_logits: Floats) -> npt.NDArray[np.float64]:
+    """A sigmoid that stays exact near 0."""
+    return np.exp(-np.logaddexp(0, -attention_logits, dtype=np.float64))
 
 
 class Interpreter:

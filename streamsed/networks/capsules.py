@@ -9,30 +9,29 @@ from streamsed.networks.convolutions import Stream, TimeConvolution, fold_bands
 _EPSILON = 1e-8
 
 
-def squash(vectors: Tensor, dim: int = -1) -> Tensor:
+def squash(vectors: Tensor) -> Tensor:
     """Shrink vectors to the length |s|² / (1 + |s|²).
 
     The paper's equation 5 prints |s| as the numerator, with which no length could pass 0.5.
     """
-    squared = (vectors * vectors).sum(dim, keepdim=True)
+    squared = (vectors * vectors).sum(-1, keepdim=True)
     return vectors * (torch.sqrt(squared + _EPSILON) / (1 + squared))
 
 
 def route(predictions: Tensor, iterations: int) -> Tensor:
-    """The paper's figure 2: [input, output, size, slice] to sums s [output, size, slice].
+    """The paper's figure 2: [slice, output, size, input] to sums s [slice, output, size].
 
     The sums are not yet squashed. The couplings are found by agreement, not learned, so the
     gradient passes through the last iteration alone.
     """
     votes = predictions.detach()
-    sums = (votes if iterations > 1 else predictions).sum(0) / int(predictions.shape[1])
+    sums = (votes if iterations > 1 else predictions).sum(3).unsqueeze(2) / int(votes.shape[1])
     outputs = None
     for remaining in reversed(range(iterations - 1)):
         # Agreement is linear in the outputs, so they can be added up in its place.
-        outputs = squash(sums, 1) if outputs is None else outputs + squash(sums, 1)
-        couplings = _couplings((votes * outputs).sum(2, keepdim=True))
-        sums = ((votes if remaining else predictions) * couplings).sum(0)
-    return sums
+        outputs = squash(sums) if outputs is None else outputs + squash(sums)
+        sums = _couplings(outputs @ votes) @ (votes if remaining else predictions).transpose(2, 3)
+    return sums.squeeze(2)
 
 
 def _couplings(agreement: Tensor) -> Tensor:
@@ -72,17 +71,19 @@ class CapsuleHead(nn.Module):
         size = self.architecture.primary_size
         maps = fold_bands(self.primary.run(rows, stream).relu()).squeeze(1)
         capsules = self.dropout(self.norm(squash(maps.reshape(-1, size).float())))
-        inputs = self.width // size
         # Half precision overflows in the squared lengths.
         with torch.autocast(rows.device.type, enabled=False):
-            by_input = capsules.reshape(-1, inputs, size).permute(1, 2, 0)
-            predictions = (self.transforms.float().transpose(1, 2) @ by_input).reshape(
-                inputs, self.labels, self.architecture.capsule_size, -1
-            )
-            sums = route(predictions, self.architecture.routing_iterations)
-            squared = (sums * sums).sum(1).T
+            sums = route(self._predictions(capsules), self.architecture.routing_iterations)
+            squared = (sums * sums).sum(2)
             if self.architecture.learned_temperature:
                 logits = self.slope * torch.log(squared + 0.05) + self.bias
             else:
                 logits = torch.log(squared + _EPSILON)  # whose sigmoid is the squashed length
-        return logits.reshape(maps.shape[0], -1, self.labels), capsules.reshape(maps.shape)
+        return logits.reshape(maps.shape[0], -1, self.labels), capsules.reshape_as(maps)
+
+    def _predictions(self, capsules: Tensor) -> Tensor:
+        """Each primary capsule's vote for each label's, from [slice * input, primary size]."""
+        inputs, size, _ = self.transforms.shape
+        by_input = capsules.reshape(-1, int(inputs), int(size)).transpose(0, 1)
+        votes = (by_input @ self.transforms.float()).flatten(1).T.contiguous()
+        return votes.reshape(-1, self.labels, self.architecture.capsule_size, int(inputs))

@@ -81,7 +81,8 @@ def fold_bands(rows: Tensor) -> Tensor:
     """[batch, channel, time, band] to [batch, 1, time, band * channel]."""
     if rows.shape[3] == 1:
         return rows.transpose(1, 3)
-    return rows.permute(0, 2, 3, 1).flatten(2).unsqueeze(1)
+    by_time = rows.permute(0, 2, 3, 1)
+    return by_time.reshape(by_time.shape[0], by_time.shape[1], -1).unsqueeze(1)
 
 
 class GatedConvolution(nn.Module):

@@ -77,5 +77,5 @@ def _height_over_floor(rows: Tensor, stream: Stream) -> Tensor:
     # As a depth below a ceiling, so that a new stream's zeros never win.
     depths = _CEILING - functional.avg_pool2d(rows, (4, 1))
     deepest = functional.max_pool2d(stream.extend(depths, 15), (16, 1), stride=1)
-    heights: Tensor = rows + functional.interpolate(deepest - _CEILING, scale_factor=(4.0, 1.0))
-    return 2 * heights - 1
+    heights = rows + torch.cat([deepest] * 4, 3).reshape_as(rows)
+    return 2 * heights - (2 * _CEILING + 1)

@@ -37,21 +37,20 @@ class Step(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Takes [source, frame, band], [source, frame] (0 past the end) and [source, state].
 
-        Returns the scores and attention as [source, slice, 2, member, label], the trunk's
-        activations as [source, slice, width], and the next state.
+        Returns the scores and then the attention's logits as [source, slice, 2 * member * label],
+        the trunk's activations as [source, slice, width], and the next state.
         """
         parts = torch.split(state, self._sizes, 1) if self._sizes else []
         stream = Stream(
             [part.reshape(-1, *shape) for part, shape in zip(parts, self._shapes, strict=True)]
         )
         results = self._run(log_mel, valid, stream)
-        scores = torch.stack([result.logits.sigmoid() for result in results], 2)
-        # ONNX Runtime's own sigmoid is too coarse near 0 for weights whose ratios make the tags.
-        attention = torch.stack([result.attention_logits for result in results], 2).float()
-        attention = torch.reciprocal(1 + torch.exp(-attention))
+        scores = [result.logits.float().sigmoid() for result in results]
+        # ONNX Runtime's sigmoid is too coarse near 0 for weights whose ratios make the tags.
+        attention = [result.attention_logits.float() for result in results]
         if self._sizes:
             state = torch.cat([part.flatten(1) for part in stream.state], 1)
-        return torch.stack([scores, attention], 2), self._embedding(results[0]), state
+        return torch.cat(scores + attention, 2), self._embedding(results[0]), state
 
     def _run(self, log_mel: Tensor, valid: Tensor, stream: Stream) -> list[Slices]:
         results = []

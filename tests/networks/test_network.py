@@ -25,9 +25,7 @@ def figure_2(predictions, iterations):
 @pytest.mark.parametrize("iterations", [1, 2, 3, 5])
 def test_routing_equals_the_papers_loop(iterations):
     predictions = np.random.default_rng(0).standard_normal((2, 12, 5, 8))
-    routed = squash(
-        route(torch.tensor(predictions).permute(1, 2, 3, 0), iterations).permute(2, 0, 1)
-    )
+    routed = squash(route(torch.tensor(predictions).permute(0, 2, 3, 1), iterations))
     np.testing.assert_allclose(
         routed, [figure_2(one, iterations) for one in predictions], atol=1e-6
     )

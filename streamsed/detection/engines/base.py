@@ -7,10 +7,8 @@ from streamsed.audio.conditioning import Floats
 
 
 class Inference(NamedTuple):
-    outputs: Floats  # [source, slice, 2, member, label]: the paper's o(t), then z(t)
-    embedding: (
-        Floats  # [source, slice, width]; an engine may leave it empty unless labels are taught
-    )
+    outputs: Floats  # [source, slice, 2, member, label]: the paper's o(t), then z(t)'s logits
+    embedding: Floats  # [source, slice, width]; it may be empty unless labels are taught
 
 
 class Engine(Protocol):

@@ -9,6 +9,8 @@ from streamsed.audio.conditioning import Floats
 from streamsed.detection.engines.base import Inference
 from streamsed.detection.model import GRAPH_FILE, Model, reading_model
 
+_OUTPUTS = ["outputs", "embedding", "next_state"]
+
 
 class OnnxEngine:
     max_slices = 32  # with more, each step's arrays are paged in afresh
@@ -18,6 +20,7 @@ class OnnxEngine:
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._shape = 2, model.spec.members, model.spec.outputs
         with reading_model(model.folder):
             graph = str(model.folder / GRAPH_FILE)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -26,17 +29,17 @@ class OnnxEngine:
             self._states = np.zeros((slots, self._inputs.get("state", (0, 1))[1]), np.float32)
             frames = model.spec.architecture.frames_per_slice
             silence = np.zeros((1, frames, model.spec.features.bands), np.float32)
-            trial = self.step([0], silence, np.ones((1, frames), np.float32))
-            if trial.outputs.shape != (1, 1, 2, model.spec.members, model.spec.outputs):
-                raise ValueError("model.json does not describe its graph")
+            # This fails now, and not later, if model.json does not describe the graph.
+            self.step([0], silence, np.ones((1, frames), np.float32))
             self.reset(0)
 
     def step(self, slots: Sequence[int], log_mel: Floats, valid: Floats) -> Inference:
-        offered = {"log_mel": log_mel, "valid": valid, "state": self._states[slots]}
-        outputs, embedding, self._states[slots] = self._session.run(
-            None, {name: offered[name] for name in self._inputs}
+        rows = slice(slots[0], slots[0] + 1) if len(slots) == 1 else slots  # a slice is no copy
+        offered = {"log_mel": log_mel, "valid": valid, "state": self._states[rows]}
+        outputs, embedding, self._states[rows] = self._session.run(
+            _OUTPUTS, {name: offered[name] for name in self._inputs}
         )
-        return Inference(outputs, embedding)
+        return Inference(outputs.reshape(*outputs.shape[:2], *self._shape), embedding)
 
     def reset(self, slot: int) -> None:
         self._states[slot] = 0

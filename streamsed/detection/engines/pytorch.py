@@ -98,7 +98,7 @@ class TorchEngine:
                 log_mel, packed[:, 1 : 1 + frames], self._states[slots]
             )
         self._states.index_copy_(0, slots, states.float())
-        parts = [outputs.flatten(2), embedding] if self._wants_embedding else [outputs.flatten(2)]
+        parts = [outputs, embedding] if self._wants_embedding else [outputs]
         return torch.cat([part.float() for part in parts], 2)
 
     def _capture(self, shape: Sequence[int]) -> Callable[[Tensor], Tensor]:
