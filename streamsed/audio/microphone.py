@@ -19,7 +19,7 @@ _POLL_S = 0.25
 _QUIET_POLLS = 7  # counted, not timed, so that a suspended daemon does not blame the microphone
 _CLOSE_TIMEOUT_S = 0.4
 
-Received = queue.Queue[np.ndarray | Overflow | None]  # None when the stream has ended
+Received = queue.SimpleQueue[np.ndarray | Overflow | None]  # None when the stream has ended
 
 
 class InputDevice(NamedTuple):
@@ -83,7 +83,7 @@ class Microphone:
 
     def blocks(self, stop: threading.Event) -> Blocks:
         while not stop.is_set():
-            received: Received = queue.Queue(_QUEUE_BLOCKS)
+            received: Received = queue.SimpleQueue()
             stream = self._portaudio.call(self, partial(self._open, received))
             try:
                 yield from self._follow(stream, received, stop)
@@ -122,8 +122,8 @@ class Microphone:
         # These run on PortAudio's thread, and must not block. What a full queue loses shows on the
         # clock.
         def offer(item: np.ndarray | Overflow | None) -> None:
-            with contextlib.suppress(queue.Full):
-                received.put_nowait(item)
+            if received.qsize() < _QUEUE_BLOCKS:
+                received.put(item)
 
         def on_audio(samples: np.ndarray, _frames: int, _time: object, status: Any) -> None:
             if status.input_overflow:

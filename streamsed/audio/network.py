@@ -14,6 +14,9 @@ SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 _OPEN_TIMEOUT_S = 8
 _WAV_PACKET_BYTES = 5120  # 160 ms of 16 kHz mono; FFmpeg would wait for more
+# PyAV lets go of the interpreter's lock a dozen times for each packet. Threads that decode at the
+# same time pass it to and fro at each of them, which costs more than the decoding.
+_DECODING = threading.Lock()
 
 
 class NetworkStream:
@@ -41,6 +44,7 @@ class NetworkStream:
                 "protocol_whitelist": "http,https,tcp,tls",
                 "format_whitelist": f"{CONTAINERS},flv",
                 "max_size": str(_WAV_PACKET_BYTES),
+                "max_probe_packets": "4",  # or it holds back the first 4 s of a WAV stream
             }
         try:
             with av.open(
@@ -75,9 +79,10 @@ class NetworkStream:
                 return
             if packet.stream_index == sound_index:
                 try:
-                    frames = packet.decode()
+                    with _DECODING:
+                        blocks = [frame_samples(frame) for frame in packet.decode()]
                 except av.InvalidDataError:
                     continue
-                if frames:
+                if blocks:
                     heard_at = time.monotonic()
-                yield from map(frame_samples, frames)
+                yield from blocks

@@ -32,7 +32,8 @@ class Ring:
     ) -> None:
         self._samples = np.zeros(capacity, np.float32)
         self._granule, self._waits, self._on_ready = granule, waits, on_ready
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._drained = threading.Condition(self._lock)
         self._written = self._read = 0
         self._skipped = self._read_skipped = 0  # time that passed without audio, up to each end
         self._breaks: deque[tuple[int, Break]] = deque()
@@ -49,13 +50,13 @@ class Ring:
         piece = capacity // 2
         for first in range(0, len(samples), piece):
             part = samples[first : first + piece]
-            with self._changed:
+            with self._lock:
                 while (
                     self._waits
                     and not self._closed
                     and self._written + len(part) - self._read > capacity
                 ):
-                    self._changed.wait()
+                    self._drained.wait()
                 if self._closed:
                     return
                 if (excess := self._written + len(part) - self._read - capacity) > 0:
@@ -63,7 +64,8 @@ class Ring:
                 start = self._written % capacity
                 head = min(len(part), capacity - start)
                 self._samples[start : start + head] = part[:head]
-                self._samples[: len(part) - head] = part[head:]
+                if head < len(part):
+                    self._samples[: len(part) - head] = part[head:]
                 self._written += len(part)
                 ready = self._written - self._read >= self._granule
             if ready:
@@ -71,7 +73,7 @@ class Ring:
 
     def interrupt(self, reason: str, skipped: int = 0) -> None:
         """Mark a break after what was written, during which `skipped` samples' time went by."""
-        with self._changed:
+        with self._lock:
             if self._closed:
                 return
             self._skipped += skipped
@@ -81,7 +83,7 @@ class Ring:
 
     def close(self, reason: str, keep: int | None = None) -> None:
         """End the stream. With `keep`, no more than that is still read."""
-        with self._changed:
+        with self._lock:
             if keep is not None and self._written - self._read > keep:
                 self._written = self._read + keep
                 self._breaks = deque(entry for entry in self._breaks if entry[0] < self._written)
@@ -89,17 +91,17 @@ class Ring:
                 return
             self._closed = True
             self._append(reason)
-            self._changed.notify_all()
+            self._drained.notify_all()
         self._on_ready()
 
     @property
     def finished(self) -> bool:
-        with self._changed:
+        with self._lock:
             return self._closed and not self._breaks
 
     def read(self, most: int) -> Floats | Break | None:
         """What comes next, if it is complete. Calls `on_ready` again if there is more."""
-        with self._changed:
+        with self._lock:
             item: Floats | Break | None = None
             if self._breaks and self._breaks[0][0] == self._read:
                 item = self._breaks.popleft()[1]
@@ -111,15 +113,21 @@ class Ring:
                 if count >= self._granule or not self._breaks:
                     count -= count % self._granule
                 if count:
-                    start = self._read % len(self._samples)
-                    head = self._samples[start : start + count]
-                    item = np.concatenate([head, self._samples[: count - len(head)]])
+                    item = self._copy(count)
                     self._read += count
-                    self._changed.notify()
+                    if self._waits:
+                        self._drained.notify()
             more = self._breaks or self._written - self._read >= self._granule
         if more:
             self._on_ready()
         return item
+
+    def _copy(self, count: int) -> Floats:
+        start = self._read % len(self._samples)
+        head = self._samples[start : start + count]
+        if len(head) == count:
+            return head.copy()
+        return np.concatenate([head, self._samples[: count - len(head)]])
 
     def _append(self, reason: str) -> None:
         if self._breaks and self._breaks[-1][0] == self._written:

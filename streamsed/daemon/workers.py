@@ -17,7 +17,8 @@ from streamsed.detection.model import Spec
 from streamsed.detection.slicer import Block, Slicer
 from streamsed.outputs.outlet import Audio
 
-_MANY_SOURCES, _GATHER_S = 16, 0.02
+_MANY_SOURCES = 16
+_GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0004, 0.05
 
 
 class Job(NamedTuple):
@@ -39,23 +40,26 @@ class Workers:
         self, engine: Engine, spec: Spec, hub: Hub, sources: int, on_source_end: Callable[[], None]
     ) -> None:
         self._engine, self._spec, self._hub, self._on_source_end = engine, spec, hub, on_source_end
-        self._ready: dict[Station, None] = {}  # in order of arrival
-        self._wake = threading.Condition(threading.Lock())
-        self._rounds: queue.Queue[list[Job] | None] = queue.Queue(1)
+        self._slice_samples = spec.slice_samples
+        # Simple queues and bare locks, since a Condition costs as much as a slice's features.
+        self._ready: queue.SimpleQueue[Station | None] = queue.SimpleQueue()
+        self._queued: set[Station] = set()  # which bounds `_ready`
+        self._rounds: queue.SimpleQueue[list[Job] | None] = queue.SimpleQueue()
+        self._round_waiting = threading.Lock()  # held while there is one in `_rounds`
         self._closed = False
         # Many sources are seldom ready at once. A short wait fills a batch; a few need none.
-        self._gather_s = _GATHER_S if sources >= _MANY_SOURCES else 0.0
+        gather_s = min(_GATHER_S_PER_SOURCE * sources, _LONGEST_GATHER_S)
+        self._gather_s = gather_s if sources >= _MANY_SOURCES else 0.0
         self._busy_since: dict[str, float] = {}
 
     def mark_ready(self, station: Station) -> None:
-        with self._wake:
-            self._ready[station] = None
-            self._wake.notify()
+        if station not in self._queued:
+            self._queued.add(station)
+            self._ready.put(station)
 
     def close(self) -> None:
-        with self._wake:
-            self._closed = True
-            self._wake.notify()
+        self._closed = True
+        self._ready.put(None)
 
     @property
     def stuck_s(self) -> float:
@@ -63,30 +67,22 @@ class Workers:
         return time.monotonic() - min(list(self._busy_since.values()), default=time.monotonic())
 
     def extract_features(self) -> None:
-        while True:
-            with self._wake:
-                self._wake.wait_for(lambda: self._ready or self._closed)
-                sparse = len(self._ready) < self._engine.max_slices
-            if sparse and self._gather_s:
-                time.sleep(self._gather_s)
-            with self._wake:
-                if self._closed:
-                    break
-                # Each source's share shrinks as more are waiting, which keeps a round short.
-                stations = list(self._ready)[: self._engine.max_slices]
-                share = self._engine.max_slices // len(stations)
-                for station in stations:
-                    del self._ready[station]
+        most_slices = self._engine.max_slices
+        while stations := self._ready_stations():
             self._busy_since["features"] = time.monotonic()
-            most = max(share, min(4, self._engine.max_slices // 4)) * self._spec.slice_samples
-            jobs = _next_jobs(stations, most)
+            # Each source's share shrinks as more are waiting, which keeps a round short.
+            share = max(most_slices // len(stations), min(4, most_slices // 4))
+            jobs = _next_jobs(stations, share * self._slice_samples)
             del self._busy_since["features"]
             if jobs:
+                self._round_waiting.acquire()
                 self._rounds.put(jobs)
         self._rounds.put(None)
 
     def infer(self) -> None:
+        most_frames = self._engine.max_slices * self._spec.architecture.frames_per_slice
         while (jobs := self._rounds.get()) is not None:
+            self._round_waiting.release()
             self._busy_since["inference"] = time.monotonic()
             by_length = defaultdict(list)
             for job in jobs:
@@ -94,15 +90,25 @@ class Workers:
                 by_length[len(job.block.log_mel)].append(job)
             by_length.pop(0, None)
             for frames, group in by_length.items():
-                size = max(
-                    1, self._engine.max_slices * self._spec.architecture.frames_per_slice // frames
-                )
+                size = max(1, most_frames // frames)
                 for start in range(0, len(group), size):
                     self._step(group[start : start + size])
             for job in jobs:
                 if job.closing:
                     self._break_off(job.station, job.closing, job.last)
             del self._busy_since["inference"]
+
+    def _ready_stations(self) -> list[Station]:
+        """Wait for a round's worth, in order of arrival. Empty once closed."""
+        arrivals = [self._ready.get()]
+        if self._gather_s and self._ready.qsize() < self._engine.max_slices:
+            time.sleep(self._gather_s)
+        for _ in range(min(self._ready.qsize(), self._engine.max_slices - 1)):
+            arrivals.append(self._ready.get())
+        # Two threads can queue a station at once, and it must be in a round only once.
+        stations = list(dict.fromkeys(filter(None, arrivals)))
+        self._queued.difference_update(stations)  # before their rings are read, so none is missed
+        return [] if self._closed else stations
 
     def _prepare(self, job: Job) -> None:
         station = job.station
