@@ -21,7 +21,7 @@ from streamsed.synthesis.signals import (
 
 def smoke_alarm(rng: Random) -> Signal:
     """Mostly the piezo horns of homes; also the sounders of larger buildings."""
-    sounder = choose(rng, {_piezo: 0.58, _warbling_piezo: 0.2, _horn: 0.12, _low_sounder: 0.1})
+    sounder = choose(rng, {_piezo: 0.65, _warbling_piezo: 0.2, _horn: 0.08, _low_sounder: 0.07})
     alarm = sounder(rng)
     if rng.random() < 0.08:  # a linked alarm in another room joins in
         other = log_uniform(rng, 0.1, 0.8) * _piezo(rng)

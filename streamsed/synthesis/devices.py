@@ -56,8 +56,8 @@ def beep(rng: Random) -> Signal:
 
 
 def doorbell(rng: Random) -> Signal:
-    """Struck bars and tubes, their electronic imitations, bells with a hammer, and buzzers."""
-    return choose(rng, {_chime: 0.85, _hammer_bell: 0.1, _buzzer: 0.05})(rng)
+    """Struck bars and tubes, their electronic imitations, and bells with a hammer."""
+    return choose(rng, {_chime: 0.9, _hammer_bell: 0.1})(rng)
 
 
 def _chime(rng: Random) -> Signal:
@@ -103,18 +103,6 @@ def _chime(rng: Random) -> Signal:
         hum = harmonics(np.full(len(times(step_s)), rng.choice([100.0, 120.0])), timbre(rng, 0.7))
         parts.append((0, log_uniform(rng, 0.01, 0.1) * hum))
     return arranged(parts)
-
-
-def _buzzer(rng: Random) -> Signal:
-    """An entryphone, pressed once or twice."""
-    elapsed = times(log_uniform(rng, 0.4, 1.3))
-    pitch_hz = choose(rng, {100.0: 0.35, 120.0: 0.35, rng.uniform(150, 450): 0.3})
-    rattle = 1 + 0.004 * wander(rng, len(elapsed), 200)
-    tone = harmonics(pitch_hz * rattle, timbre(rng, rng.uniform(0, 0.5), count=60))
-    peaks = [(log_uniform(rng, 500, 2200), 200, rng.uniform(0.4, 1)) for _ in range(3)]
-    press = faded(resonances(tone, peaks, 0.08), 0.008, 0.02)
-    period_s = float(elapsed[-1]) + rng.uniform(0.15, 0.6)
-    return arranged((n * period_s, press) for n in range(rng.integers(1, 3)))
 
 
 def _hammer_bell(rng: Random) -> Signal:

@@ -48,13 +48,14 @@ class SceneTraining(Settings, frozen=True):
 
     steps_per_epoch: Count = 500
     scene_slices: Count = 40
-    weight_decay: Weight = 0.05
+    weight_decay: Weight = 0.1
     label_seconds: Positive = 2400  # of varied copies to prepare for each label
     sound_seconds: Positive = 500  # and for each unlabelled sound
     labelled_share: Share = 0.55
     hard_negative_weight: Weight = 4.0
     sound_loss_weight: Weight = 0.3
-    peak_loss_weight: Weight = 0.0
+    peak_loss_weight: Weight = 0.25
+    patience_s: dict[str, Weight] = {}  # by label: how much of a sound need not raise it yet
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
     synthesised: tuple[Synthesised, ...] = ()

@@ -72,9 +72,7 @@ class Mixer:
             held = _lingering(heard, _HELD_SLICES)
             ringing = _lingering(possible, _HELD_SLICES + _RINGING_SLICES)
             unknown[:, self._doubtful(track.sound)] |= ringing[:, None]
-            # The first slice may hold only a few milliseconds of the sound.
-            if held.any() and track.start:
-                held[held.argmax()] = False
+            held[: held.argmax() + self._unsure_slices(track)] = False
             for label in clip.labels:
                 targets[held, self._columns[label]] = 1
             sounds[held] = self.sound_names.index(clip.sound)
@@ -84,6 +82,12 @@ class Mixer:
             )
         weights = (~unknown | (targets > 0)).astype(np.float32)
         return Scene(self._vary.recorded(power * channel, rng), targets, weights, sounds, placed)
+
+    def _unsure_slices(self, track: _Track) -> int:
+        """How long a sound may go unrecognised. Its first slice may hold next to none of it."""
+        patience_s = self._training.patience_s.get(self._sounds[track.sound].clip.category, 0)
+        slices = round(patience_s * self._frames_per_s / self._frames_per_slice)
+        return max(slices, 1 if track.start else 0)
 
     def _doubtful(self, sound: int) -> list[int]:
         clip = self._sounds[sound].clip
