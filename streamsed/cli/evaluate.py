@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.errors import UsageError
 
 
 def evaluate(
@@ -36,7 +36,6 @@ def evaluate(
     from streamsed.cli.settings import gather, open_pipeline
     from streamsed.cli.subsets import in_folds, with_labels
     from streamsed.evaluation import report, sides
-    from streamsed.training.cache import readable_clips, report_skipped
 
     if predictions and model:
         raise UsageError("give either --model or --predictions")
@@ -51,39 +50,19 @@ def evaluate(
     ]
     if not clips:
         raise UsageError("no clip of the reference is in that split and those folds; choose others")
-    best_labels = []
+    best_labels: list[str] = []
     if predictions:
-        said = dict(
-            zip(
-                (clip.path for clip in everything),
-                sides.read_predictions(predictions, everything),
-                strict=True,
-            )
-        )
-        pairs = [(sides.reference_of(clip), said[clip.path]) for clip in clips]
-        sides.measure_durations(clips, pairs)
+        pairs = sides.pairs_from_predictions(predictions, everything, clips)
     else:
-        pipeline = open_pipeline(
-            gather(
-                None,
-                model=model,
-                device=device,
-                engine=engine,
-                threads=threads,
-                sensitivity=sensitivity,
-            )
+        chosen = gather(
+            None,
+            model=model,
+            device=device,
+            engine=engine,
+            threads=threads,
+            sensitivity=sensitivity,
         )
-        skipped: list[str] = []
-        pairs = []
-        for index, samples in readable_clips(clips, "listening", skipped):
-            heard, best_label = sides.listen_to(pipeline, samples)
-            pairs.append((sides.reference_of(clips[index]), heard))
-            best_labels.append(best_label)
-        report_skipped(skipped)
-        if not pairs:
-            raise StreamsedError(
-                "none of the reference's recordings can be read; say where they are with --audio"
-            )
+        pairs, best_labels = sides.pairs_from_model(open_pipeline(chosen), clips)
     if labels:
         for _, system in pairs:
             sides.keep_labels(system, labels_of(clips))

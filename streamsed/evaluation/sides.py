@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsed.annotations.clips import Clip, Span
 from streamsed.annotations.label_files import clip_key, place_in_video, read_entries
+from streamsed.annotations.reading import readable_clips, report_skipped
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_blocks
 from streamsed.detection.interpreter import Reading
@@ -19,7 +20,35 @@ from streamsed.evaluation.metrics import Annotation, Pair
 log = logging.getLogger(__name__)
 
 
-def reference_of(clip: Clip) -> Annotation:
+def pairs_from_model(pipeline: Pipeline, clips: Sequence[Clip]) -> tuple[list[Pair], list[str]]:
+    """A pair for each clip that can be read, and the label that the model tags highest in it."""
+    skipped: list[str] = []
+    pairs, best_labels = [], []
+    for index, samples in readable_clips(clips, "listening", skipped):
+        heard, best_label = _listen_to(pipeline, samples)
+        pairs.append((_reference_of(clips[index]), heard))
+        best_labels.append(best_label)
+    report_skipped(skipped)
+    if not pairs:
+        raise StreamsedError(
+            "none of the reference's recordings can be read; say where they are with --audio"
+        )
+    return pairs, best_labels
+
+
+def pairs_from_predictions(
+    path: Path, reference: Sequence[Clip], chosen: Sequence[Clip]
+) -> list[Pair]:
+    """A pair for each of `chosen`. The file may speak of any clip of `reference`."""
+    said = dict(
+        zip((clip.path for clip in reference), _read_predictions(path, reference), strict=True)
+    )
+    pairs = [(_reference_of(clip), said[clip.path]) for clip in chosen]
+    _measure_durations(chosen, pairs)
+    return pairs
+
+
+def _reference_of(clip: Clip) -> Annotation:
     place = place_in_video(clip.path.name)
     anywhere = {*clip.may_contain, *clip.labels} - {span.label for span in clip.spans}
     return Annotation(
@@ -30,7 +59,7 @@ def reference_of(clip: Clip) -> Annotation:
     )
 
 
-def listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
+def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     """What the streaming path makes of a recording, and the label that it tags highest."""
     readings: list[Reading] = []
     events = pipeline.run([samples], readings)
@@ -56,7 +85,7 @@ def listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     return said, max(rules, key=by_label.__getitem__, default="")
 
 
-def read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
+def _read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
     """One annotation for each reference clip, matched by name, or by folder if names repeat."""
     indices: dict[str, list[int]] = defaultdict(list)
     for index, clip in enumerate(clips):
@@ -101,7 +130,7 @@ def read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
     return annotations
 
 
-def measure_durations(clips: Sequence[Clip], pairs: Sequence[Pair]) -> None:
+def _measure_durations(clips: Sequence[Clip], pairs: Sequence[Pair]) -> None:
     """False alarms per hour need every recording's length. Without one, the others are not read."""
     for clip, (reference, _) in zip(clips, pairs, strict=True):
         try:

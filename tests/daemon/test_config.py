@@ -77,6 +77,12 @@ def test_flags_win_over_a_source_and_a_source_over_the_rest(tmp_path, home):
     assert (set(flagged), flagged["knock"].on) == ({"knock", "speech"}, rules["normal"].on)
 
 
+def test_variables_are_expanded_in_lists(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOUND", "knock")
+    (tmp_path / "c.toml").write_text('labels = ["${SOUND}", "beep"]')
+    assert read_config(tmp_path / "c.toml").labels == ("knock", "beep")
+
+
 def test_sources_get_safe_distinct_names():
     arguments = [
         "mic",

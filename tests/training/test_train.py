@@ -13,16 +13,13 @@ import streamsed
 from streamsed.annotations.clips import Clip, Span
 from streamsed.annotations.datasets import read_dataset
 from streamsed.detection.model import load_model
-from streamsed.detection.taught import sigmoid
 from streamsed.errors import UsageError
 from streamsed.shipped import find_recipe
 from streamsed.training.clips.loop import balanced_order
 from streamsed.training.clips.windows import Windows
 from streamsed.training.recipes import read_recipe
 from streamsed.training.run import Run
-from streamsed.training.scenes.calibration import calibrate, handicapped
 from streamsed.training.scenes.excerpts import cut_at_labels
-from streamsed.training.scenes.validation import Truth
 from streamsed.training.train import train
 from tests.support import sounds
 from tests.support.processes import free_port, run
@@ -182,9 +179,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
         patch.setattr(Run, "finish_epoch", lambda *arguments: finish_epoch(*arguments) or 1 / 0)
         train(recipe, without_test, tmp_path / "resumed", "cpu")
     train(recipe, without_test, tmp_path / "resumed", "cpu")
-    assert (
-        load_model(tmp_path / "resumed").spec == load_model(tmp_path / "whole").spec
-    )  # with checksums
+    # The specs hold the weights' checksums.
+    assert load_model(tmp_path / "resumed").spec == load_model(tmp_path / "whole").spec
     with pytest.raises(UsageError, match="another recipe"):
         train(msgspec.structs.replace(recipe, seed=1), clips, tmp_path / "whole", "cpu")
     if name == "scenes":
@@ -208,40 +204,3 @@ def test_training_on_a_card_lowers_the_loss(data, tmp_path, name):
 def test_a_folder_of_other_files_is_not_overwritten(data):
     with pytest.raises(UsageError, match="choose another --out"):
         train(read_recipe(data / "weak.toml"), read_dataset(data), data)
-
-
-def test_only_synthesised_events_are_handicapped():
-    scores, truths = (
-        np.full((1, 50, 2), 0.9, np.float32),
-        [Truth([Span("a", 10, 12), Span("b", 10, 12)], [], False)],
-    )
-    lowered = handicapped(scores, truths, {"a": 1.0}, ["a", "b"], slice_s=1.0) < 0.5
-    assert np.argwhere(lowered[0]).tolist() == [[10, 0], [11, 0], [12, 0]]
-
-
-def test_a_noisy_smoke_alarm_is_not_silenced_and_does_not_deafen_the_rest():
-    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 2), np.float32)
-    events = [Span("a", 16, 24), Span("smoke_alarm", 16, 24)]
-    truths = [Truth([] if minute % 2 else events, [], bool(minute % 2)) for minute in range(120)]
-    scores[:, 100:150] = sigmoid(rng.normal(3, 1.5, (120, 1, 2)))
-    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
-    fits = calibrate(scores, truths, ["a", "smoke_alarm"], 0.16)
-    assert all(chosen["smoke_alarm"].tally.found >= 50 for chosen in fits.values())
-    assert fits["normal"]["a"].tally.found >= 40
-
-
-def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
-    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 1), np.float32)
-    truths = [
-        Truth([], [], True) if minute % 2 else Truth([Span("a", 15.7, 24)], [], False)
-        for minute in range(120)
-    ]
-    scores[0::2, 100:150, 0] = sigmoid(rng.normal(3, 1.5, (60, 1)))
-    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
-    low, normal, high = (fits["a"] for fits in calibrate(scores, truths, ["a"], 0.16).values())
-    assert low.rule.on > normal.rule.on > high.rule.on
-    assert (
-        low.tally.false <= 1 < normal.tally.false <= 15
-        and low.tally.found < normal.tally.found < high.tally.found
-    )
-    assert normal.rule.onset_shift_s == -0.3

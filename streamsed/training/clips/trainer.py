@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsed.annotations.clips import Clip, labels_of
+from streamsed.annotations.reading import report_skipped
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
 from streamsed.detection.rules import SENSITIVITIES
 from streamsed.errors import StreamsedError
-from streamsed.training.cache import report_skipped
 from streamsed.training.clips.loop import best_epochs, fit
 from streamsed.training.clips.windows import Windows
 from streamsed.training.recipes import ClipTraining, Recipe

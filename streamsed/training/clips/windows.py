@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 
 from streamsed.annotations.clips import Clip
+from streamsed.annotations.reading import readable_clips
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import WINDOW_S
-from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+from streamsed.training.cache import cached_folder, file_stamps
 
 _VERSION = 1
 

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from streamsed.annotations.clips import Clip
+from streamsed.annotations.reading import readable_clips
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
@@ -17,7 +18,7 @@ from streamsed.synthesis.catalogue import fingerprint, synthesise
 from streamsed.synthesis.recording import room
 from streamsed.synthesis.signals import Random, log_uniform
 from streamsed.training.acoustics import change_speed, frame_power, reverberate, runs, sounding
-from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+from streamsed.training.cache import cached_folder, file_stamps
 from streamsed.training.recipes import SceneTraining, Synthesised
 
 log = logging.getLogger(__name__)

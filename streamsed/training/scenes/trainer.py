@@ -6,18 +6,19 @@ from statistics import mean, median
 import numpy as np
 
 from streamsed.annotations.clips import Clip, labels_of
+from streamsed.annotations.reading import readable_clips, report_skipped
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
 from streamsed.detection.rules import Sensitivity
 from streamsed.errors import StreamsedError
-from streamsed.training.cache import readable_clips, report_skipped
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
-from streamsed.training.scenes.bank import recorded_sounds, synthesised_sounds
+from streamsed.training.scenes.bank import Sound, recorded_sounds, synthesised_sounds
 from streamsed.training.scenes.calibration import Fit, calibrate, handicapped
-from streamsed.training.scenes.loop import fit, score_scenes
+from streamsed.training.scenes.loop import fit
 from streamsed.training.scenes.mixer import Mixer
+from streamsed.training.scenes.scoring import score_scenes
 from streamsed.training.scenes.validation import EVERYDAY_LABELS, validation_scenes
 from streamsed.training.teaching.negatives import Sample
 
@@ -36,30 +37,7 @@ def train_on_scenes(
 ) -> Trained | None:
     """Only the leading process returns a result."""
     with run.one_per_machine_first():
-        skipped: list[str] = []
-        rooms = [
-            samples
-            for _, samples in readable_clips(
-                [c for c in kept if c.kind == "room"], "reading rooms", skipped
-            )
-        ]
-        clips = [clip for clip in kept if clip.kind != "room"]
-        sounds = recorded_sounds(clips, rooms, training, log_mel, recipe.seed)
-        prepared = {sound.clip.path for sound in sounds}
-        skipped += [
-            f"{clip.path}: it is missing, unreadable or silent"
-            for clip in clips
-            if clip.path not in prepared
-        ]
-        if run.leads:
-            report_skipped(skipped, run.folder / "skipped.txt")
-        if not sounds:
-            raise StreamsedError(
-                "none of the training clips can be read; say where they are with --audio"
-            )
-        sounds += [
-            synthesised_sounds(entry, rooms, log_mel, recipe.seed) for entry in training.synthesised
-        ]
+        sounds = _sounds(kept, training, log_mel, recipe.seed, run)
         validation = validation_scenes(held, training, log_mel, recipe.seed)
     names = labels_of(sound.clip for sound in sounds)
     mixer = Mixer(sounds, names, training, log_mel, recipe.architecture.frames_per_slice)
@@ -83,7 +61,7 @@ def train_on_scenes(
     ]
     hours = max(1, sum(truth.everyday for truth in validation.truths)) / 60
     summary = (
-        f"Trained on scenes mixed from {len(prepared)} clips. "
+        f"Trained on scenes mixed from {len(sounds) - len(training.synthesised)} clips. "
         f"{_validation_tables(fits, hours, validation.recordings)}"
     )
     rng = np.random.default_rng(recipe.seed)
@@ -92,6 +70,32 @@ def train_on_scenes(
         Sample(scene.log_mel, scene.sounds) for scene in (mixer.scene(rng) for _ in range(scenes))
     )
     return Trained([network], labels, summary, samples)
+
+
+def _sounds(
+    kept: Sequence[Clip], training: SceneTraining, log_mel: LogMel, seed: int, run: Run
+) -> list[Sound]:
+    """All that scenes are mixed from."""
+    skipped: list[str] = []
+    responses = [clip for clip in kept if clip.kind == "room"]
+    rooms = [samples for _, samples in readable_clips(responses, "reading rooms", skipped)]
+    clips = [clip for clip in kept if clip.kind != "room"]
+    sounds = recorded_sounds(clips, rooms, training, log_mel, seed)
+    prepared = {sound.clip.path for sound in sounds}
+    skipped += [
+        f"{clip.path}: it is missing, unreadable or silent"
+        for clip in clips
+        if clip.path not in prepared
+    ]
+    if run.leads:
+        report_skipped(skipped, run.folder / "skipped.txt")
+    if not sounds:
+        raise StreamsedError(
+            "none of the training clips can be read; say where they are with --audio"
+        )
+    return sounds + [
+        synthesised_sounds(entry, rooms, log_mel, seed) for entry in training.synthesised
+    ]
 
 
 def _validation_tables(

@@ -1,7 +1,8 @@
 """Long scenes of held-out clips, on which training is watched and event rules are fitted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ import msgspec
 import numpy as np
 
 from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.reading import readable_clips
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
 from streamsed.synthesis.catalogue import fingerprint, synthesise
-from streamsed.training.cache import cached_folder, file_stamps, readable_clips
+from streamsed.synthesis.signals import Random
+from streamsed.training.cache import cached_folder, file_stamps
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import synthetic_clip
 from streamsed.training.soundscapes import Palette, Take, compose, pick
@@ -59,21 +62,10 @@ def validation_scenes(
             count = synthetic_counts.get(entry.label, 0)
             made = (synthesise(entry.sound, rng, recorded=True) for _ in range(count))
             takes += [(synthetic_clip(entry), samples) for samples in made]
-        palette = Palette(takes)
-        everyday_labels = [label for label in EVERYDAY_LABELS if label in palette.labelled]
-
-        def draw(labels: list[str], labelled_share: float) -> Take:
-            if labels and (rng.random() < labelled_share or not palette.unlabelled):
-                return pick(palette.labelled[rng.choice(labels)], rng)
-            return pick(palette.unlabelled, rng)
-
         features, truths = [], []
-        for minute in progress(range(training.validation_minutes), "mixing validation scenes"):
-            everyday = bool(minute % 2 and (palette.unlabelled or everyday_labels))
-            menu = (everyday_labels, 0.25) if everyday else (sorted(palette.labelled), 0.85)
-            scape = compose(palette, lambda menu=menu: draw(*menu), rng)  # type: ignore[misc]
-            features.append(log_mel.whole(scape.samples))
-            truths.append(Truth([] if everyday else scape.events, scape.maybes, everyday))
+        for samples, truth in _minutes(Palette(takes), training.validation_minutes, rng):
+            features.append(log_mel.whole(samples))
+            truths.append(truth)
         np.save(folder / "log_mel.npy", np.stack(features))
         (folder / "truths.json").write_bytes(msgspec.json.encode(truths, enc_hook=float))
 
@@ -95,3 +87,18 @@ def validation_scenes(
         label: count / (count + recordings[label]) for label, count in synthetic_counts.items()
     }
     return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, recordings, shares)
+
+
+def _minutes(palette: Palette, count: int, rng: Random) -> Iterator[tuple[Floats, Truth]]:
+    everyday_labels = [label for label in EVERYDAY_LABELS if label in palette.labelled]
+
+    def draw(labels: list[str], labelled_share: float) -> Take:
+        if labels and (rng.random() < labelled_share or not palette.unlabelled):
+            return pick(palette.labelled[rng.choice(labels)], rng)
+        return pick(palette.unlabelled, rng)
+
+    for minute in progress(range(count), "mixing validation scenes"):
+        everyday = bool(minute % 2 and (palette.unlabelled or everyday_labels))
+        menu = (everyday_labels, 0.25) if everyday else (sorted(palette.labelled), 0.85)
+        scape = compose(palette, partial(draw, *menu), rng)
+        yield scape.samples, Truth([] if everyday else scape.events, scape.maybes, everyday)
