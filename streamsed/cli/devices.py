@@ -2,7 +2,7 @@ from streamsed.terminal import printable
 
 
 def devices() -> None:
-    """List the microphones, by the names that `listen mic:NAME` takes."""
+    """List the microphones that `listen mic:NAME` can take."""
     from streamsed.audio.microphone import choose_device, input_devices
     from streamsed.audio.portaudio import import_sounddevice
 

@@ -25,11 +25,14 @@ def listen(
     mqtt: options.Mqtt = None,
     channel: options.Channel = None,
     sample_rate: Annotated[
-        int | None, Option(metavar="HZ", help="Of raw PCM. [default: 16000]")
+        int | None, Option(metavar="HZ", help="Raw PCM's rate. [default: 16000]")
     ] = None,
-    channels: Annotated[int | None, Option(metavar="N", help="Of raw PCM. [default: 1]")] = None,
+    channels: Annotated[
+        int | None, Option(metavar="N", help="How many channels raw PCM has. [default: 1]")
+    ] = None,
     pcm_format: Annotated[
-        Literal["s16le", "s32le", "f32le", "u8"] | None, Option(help="Of raw PCM. [default: s16le]")
+        Literal["s16le", "s32le", "f32le", "u8"] | None,
+        Option(help="Raw PCM's samples. [default: s16le]"),
     ] = None,
     device: options.Device = None,
     engine: options.Engine = None,

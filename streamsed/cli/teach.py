@@ -45,7 +45,10 @@ def teach(
     model: options.Model = None,
     channel: options.Channel = None,
 ) -> None:
-    """Add your own sound to a model from about five examples, or correct a label."""
+    """Add your own sound to a model, or correct a label.
+
+    Five examples are enough. The model that it starts from stays as it is.
+    """
     from streamsed.audio.files import expand_folders, read_file
     from streamsed.detection.model import load_model
     from streamsed.training.teaching import teach as teaching
@@ -66,7 +69,9 @@ def teach(
     if record:
         room_tone, recorded = _record_examples(name, source, mic, channel, seconds)
         examples += recorded
-    _print_report(name, teaching.teach(source, name, examples, refused, out, room_tone), out)
+    report = teaching.teach(source, name, examples, refused, out, room_tone)
+    print(f"{'Refined' if refine else 'Taught'} {name}. Try it: streamsed listen --model {out}")
+    _print_report(report)
 
 
 def _split_at_not(arguments: list[str]) -> tuple[list[Path], list[Path]]:
@@ -131,8 +136,7 @@ def _record_examples(
     return room_tone, recordings
 
 
-def _print_report(name: str, report: "Report", out: Path) -> None:
-    print(f"Taught {name}. Try it: streamsed listen --model {out}")
+def _print_report(report: "Report") -> None:
     if report.examples > 1:
         print(
             f"  Found {report.found} of {report.examples} examples when each was left "
@@ -151,11 +155,10 @@ def _print_report(name: str, report: "Report", out: Path) -> None:
         print(
             f"  {report.refused_takes_firing:.0%} of the copies of what must not raise it still do."
         )
-    print(
-        f"  It resembles {report.resembles}, which may fire too."
-        if report.resembles
-        else "  It resembles no other label."
-    )
+    if report.resembles:
+        print(f"  It resembles {report.resembles}, which may fire too.")
+    elif report.examples:
+        print("  It resembles no other label.")
     if report.poor:
         log.warning(
             "the result is poor; add cleaner examples with --refine, and clips of its "

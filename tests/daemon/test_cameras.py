@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import logging
@@ -60,6 +61,27 @@ def test_a_password_is_shown_nowhere(processes, form):
 def test_a_password_is_not_shown_in_a_refusal():
     for address in ("ftp://me:a@b/hunter2@127.0.0.1/a", "me:hunter2@127.0.0.1/a"):
         assert "hunter2" not in run("listen", address, code=2).stderr
+
+
+def test_a_wav_stream_is_heard_within_its_first_three_seconds(monkeypatch):
+    monkeypatch.setattr("streamsed.audio.network._OPEN_TIMEOUT_S", 2 * PATIENCE_S)
+    soundfile.write(wav := io.BytesIO(), sounds.hiss(60), 16_000, format="WAV")
+    stop, hung_up = threading.Event(), threading.Event()
+
+    def respond(request):
+        request.send_response(200)
+        request.end_headers()
+        request.wfile.write(wav.getvalue()[: 3 * 32_000])
+        stop.wait(PATIENCE_S)
+        hung_up.set()
+
+    with http_server(respond) as url:
+        stream = NetworkStream(url, None)
+        stream.jitter_s = 2 * PATIENCE_S
+        with contextlib.closing(stream.blocks(stop)) as blocks:
+            first, needed_the_end = next(blocks), hung_up.is_set()
+            stop.set()
+    assert len(first) and not needed_the_end
 
 
 def test_200_reconnections_leak_nothing_and_log_little(home, monkeypatch, caplog):

@@ -60,23 +60,15 @@ def choose_device(compute: Compute) -> str:
     has_driver = any(Path(file).exists() for file in _NVIDIA_DRIVER_FILES)
     if compute.device == "auto" and not has_driver:
         return "cpu"
-    if importlib.util.find_spec("torch") is None:
-        obstacle = (
-            'PyTorch is missing; run pip install ".[torch]" in the streamsed checkout'
-            if has_driver
-            else ""
-        )
-    else:
+    obstacle = 'PyTorch is missing; run pip install ".[torch]" in the streamsed checkout'
+    if importlib.util.find_spec("torch"):
         import torch
 
         if torch.cuda.is_available():
             return "cuda"
-        obstacle = (
-            "PyTorch cannot reach the card; install a CUDA build of torch" if has_driver else ""
-        )
+        obstacle = "PyTorch cannot reach the card; install a CUDA build of torch"
     if compute.device == "cuda":
-        raise StreamsedError(
-            f"--device cuda: {obstacle or 'no NVIDIA card was found'}, or use --device cpu"
-        )
+        advice = f"{obstacle}, or" if has_driver else "no NVIDIA card was found;"
+        raise StreamsedError(f"--device cuda: {advice} use --device cpu")
     log.warning("an NVIDIA card goes unused: %s", obstacle)
     return "cpu"
