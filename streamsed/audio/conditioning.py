@@ -48,6 +48,7 @@ class Downmix:
     """
 
     _BLOCK_S = 0.02
+    _AT_ONCE = 128  # blocks, which bounds the memory that a long push takes
     _MEMORY = 0.995  # per block: about 4 s
     _SILENT_RATIO = 1e-3
     _INVERTED_CORRELATION = -0.5
@@ -56,38 +57,52 @@ class Downmix:
         self._block = round(sample_rate * self._BLOCK_S)
         self._pending: Floats = np.empty((0, channels), np.float32)
         self._covariance = np.zeros((channels, channels))
-        self._weights: Floats | None = None
+        self._weights: Floats | None = None  # the last block's, before `_polarity`
+        self._polarity = np.float32(1)
 
     def push(self, samples: Floats) -> Floats:
         joined = np.concatenate([self._pending, samples])
         whole = len(joined) - len(joined) % self._block
         self._pending = joined[whole:]
-        mixed = np.empty(whole, np.float32)
-        for start in range(0, whole, self._block):
-            mixed[start : start + self._block] = self._mix(joined[start : start + self._block])
-        return mixed
+        blocks = joined[:whole].reshape(-1, self._block, joined.shape[1])
+        parts = (blocks[at : at + self._AT_ONCE] for at in range(0, len(blocks), self._AT_ONCE))
+        return np.concatenate([np.empty(0, np.float32), *map(self._mix, parts)])
 
     def flush(self) -> Floats:
         rest, self._pending = self._pending, self._pending[:0]
-        return self._mix(rest) if len(rest) else np.empty(0, np.float32)
+        return self._mix(rest[None]) if len(rest) else np.empty(0, np.float32)
 
-    def _mix(self, block: Floats) -> Floats:
-        centred = block - block.mean(0)
-        self._covariance = self._MEMORY * self._covariance + centred.T @ centred
-        power = self._covariance.diagonal()
-        loudest = power.argmax()
-        correlation = self._covariance[loudest] / np.sqrt(power * power[loudest] + 1e-30)
+    def _mix(self, blocks: Floats) -> Floats:
+        """[block, sample, channel] to [sample]."""
+        by_channel = np.ascontiguousarray(blocks.swapaxes(1, 2))
+        weights = self._weigh(by_channel)
+        weights = np.vstack([weights[0] if self._weights is None else self._weights, weights])
+        # When another channel becomes the loudest, the mix keeps its polarity.
+        turns = np.where(np.vecdot(weights[1:], weights[:-1]) < 0, -1, 1)
+        polarities = np.cumprod([self._polarity, *turns], dtype=np.float32)
+        self._weights, self._polarity = weights[-1], polarities[-1]
+        weights = weights * polarities[:, None]
+        mixed: Floats = (weights[1:, None] @ by_channel)[:, 0]
+        for index in np.flatnonzero(np.diff(weights, axis=0).any(1)):  # a jump would click
+            fade = np.linspace(1, 0, blocks.shape[1], dtype=np.float32)
+            mixed[index] += (weights[index] - weights[index + 1]) @ by_channel[index] * fade
+        return mixed.ravel()
+
+    def _weigh(self, blocks: Floats) -> Floats:
+        """[block, channel, sample] to weights [block, channel], signed as the loudest channel."""
+        centred = blocks - blocks.mean(2, keepdims=True)
+        covariances = (centred @ centred.swapaxes(1, 2)).astype(np.float64)
+        for covariance in covariances:
+            covariance += self._MEMORY * self._covariance
+            self._covariance = covariance
+        power = covariances.diagonal(0, 1, 2)
+        loudest = power.max(1, keepdims=True)
+        with_loudest = covariances[np.arange(len(power)), power.argmax(1)]
+        correlation = with_loudest / np.sqrt(power * loudest + 1e-30)
         signs = np.where(correlation < self._INVERTED_CORRELATION, -1, 1)
-        signs *= power >= self._SILENT_RATIO * power[loudest]
-        weights = (signs / np.abs(signs).sum()).astype(np.float32)
-        previous = weights if self._weights is None else self._weights
-        if weights @ previous < 0:  # another channel is now the loudest: keep the polarity
-            weights = -weights
-        self._weights = weights
-        mixed: Floats = block @ weights
-        if not np.array_equal(weights, previous):  # a sudden change would click
-            mixed += block @ (previous - weights) * np.linspace(1, 0, len(block), dtype=np.float32)
-        return mixed
+        signs *= power >= self._SILENT_RATIO * loudest
+        weights: Floats = (signs / np.abs(signs).sum(1, keepdims=True)).astype(np.float32)
+        return weights
 
 
 class Conditioner:
