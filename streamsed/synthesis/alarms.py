@@ -54,13 +54,14 @@ def _pulsed(rng: Random, tone: Signal, starts: list[float]) -> Signal:
 
 
 def _resonance_hz(rng: Random) -> float:
-    usual = rng.random() < 0.7
-    return float(np.clip(rng.normal(3220, 220), 2700, 3900) if usual else rng.uniform(2500, 4400))
+    """Below 4 kHz, which belongs to alarm clocks and crickets."""
+    usual = rng.random() < 0.75
+    return float(np.clip(rng.normal(3200, 220), 2700, 3700) if usual else rng.uniform(2500, 3850))
 
 
 def _piezo(rng: Random) -> Signal:
     chances = {"three": 0.36, "four": 0.08, "rapid": 0.26, "slow": 0.14, "groups": 0.1}
-    length_s, starts = _rhythm(rng, chances | {"steady": 0.06})
+    length_s, starts = _rhythm(rng, chances | {"steady": 0.04})
     elapsed = times(length_s)
     # A horn that drives itself settles on its pitch.
     settling = rng.normal(0, 0.03) * np.exp(-elapsed / log_uniform(rng, 0.01, 0.25))
@@ -68,10 +69,10 @@ def _piezo(rng: Random) -> Signal:
 
 
 def _warbling_piezo(rng: Random) -> Signal:
-    length_s, starts = _rhythm(rng, {"steady": 0.45, "three": 0.25, "rapid": 0.15, "slow": 0.15})
+    length_s, starts = _rhythm(rng, {"steady": 0.4, "three": 0.28, "rapid": 0.16, "slow": 0.16})
     elapsed = times(length_s)
-    rate_hz = 1 / length_s if len(starts) > 1 and rng.random() < 0.6 else log_uniform(rng, 1, 16)
-    bend = log_uniform(rng, 0.05, 0.45) * (_swing(rng, elapsed * rate_hz) - 0.55)
+    rate_hz = 1 / length_s if len(starts) > 1 and rng.random() < 0.6 else log_uniform(rng, 1, 11)
+    bend = log_uniform(rng, 0.08, 0.45) * (_swing(rng, elapsed * rate_hz) - 0.55)
     return _pulsed(rng, _disc(rng, _resonance_hz(rng) * (1 + bend), elapsed), starts)
 
 

@@ -21,12 +21,14 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
         acoustic.glass_break,
         acoustic.scream,
         decoys.notes,
+        decoys.ringtone,
         decoys.chirps,
         decoys.whistles,
         decoys.peeps,
         decoys.clinks,
         decoys.thuds,
         decoys.motor,
+        decoys.shrill,
         decoys.steady_noise,
     )
 }

@@ -13,6 +13,7 @@ from streamsed.synthesis.signals import (
     harmonics,
     log_uniform,
     normalised,
+    resonances,
     struck,
     timbre,
     times,
@@ -35,6 +36,24 @@ def notes(rng: Random) -> Signal:
         else:
             vibrato = 1 + 0.006 * np.sin(35 * times(step_s * 1.1))
             note = faded(harmonics(pitch_hz * vibrato, amplitudes), 0.04, 0.05)
+        parts.append((beat * step_s, note * rng.uniform(0.5, 1)))
+    return arranged(parts)
+
+
+def ringtone(rng: Random) -> Signal:
+    """A quick tune on a marimba or a music box: a doorbell's sound, with too many notes."""
+    root_hz, step_s = log_uniform(rng, 200, 1200), log_uniform(rng, 0.08, 0.26)
+    ratios = [1, rng.choice([2, 3, 3.9]), rng.uniform(4, 11)]
+    heights = [1, log_uniform(rng, 0.03, 0.7), log_uniform(rng, 0.02, 0.4)]
+    decay_s, tap, parts = log_uniform(rng, 0.06, 0.5), log_uniform(rng, 0.01, 0.5), []
+    scale = rng.choice([0, 2, 4, 5, 7, 9, 11, 12, 14, 16, 19], rng.integers(3, 9))
+    for beat in np.cumsum(rng.choice([0, 1, 1, 1, 1, 2], rng.integers(8, 20))):
+        pitch_hz = root_hz * 2 ** (rng.choice(scale) / 12)
+        modes = [
+            (pitch_hz * ratio, height, decay_s / ratio)
+            for ratio, height in zip(ratios, heights, strict=True)
+        ]
+        note = arranged([(0, struck(rng, modes, 1.2)), (0, tap * burst(rng, 0.004, 300, 5000))])
         parts.append((beat * step_s, note * rng.uniform(0.5, 1)))
     return arranged(parts)
 
@@ -134,6 +153,24 @@ def motor(rng: Random) -> Signal:
     )
     rush = band_noise(rng, duration_s, log_uniform(rng, 50, 900), log_uniform(rng, 900, 8000))
     return faded(normalised(whine) + log_uniform(rng, 0.4, 3) * rush, 0.08, 0.2)
+
+
+def shrill(rng: Random) -> Signal:
+    """Insects on a summer night, and whining electronics: high and endless, and no alarm."""
+    elapsed, sound = times(7), log_uniform(rng, 0.02, 1) * coloured_noise(rng, 7, rng.uniform(0, 2))
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        centre_hz = log_uniform(rng, 2300, 7000)
+        if rng.random() < 0.3 and not 2600 < centre_hz < 3900:
+            voice = harmonics(np.full(len(elapsed), centre_hz), [1, 0.1])
+        else:  # many, each at its own pitch
+            peak = centre_hz, centre_hz * log_uniform(rng, 0.012, 0.1), 1
+            voice = resonances(resonances(rng.standard_normal(len(elapsed)), [peak], 0), [peak], 0)
+        if rng.random() < 0.6:
+            beats = elapsed * log_uniform(rng, 8, 60) + 0.3 * wander(rng, len(elapsed), 3)
+            voice = voice * (1 + rng.uniform(0.2, 1) * np.sin(2 * np.pi * beats))
+        swell = np.exp(rng.uniform(0, 0.4) * wander(rng, len(elapsed), log_uniform(rng, 0.3, 4)))
+        sound = sound + log_uniform(rng, 0.2, 1) * normalised(voice) * swell
+    return sound
 
 
 def coloured_noise(rng: Random, duration_s: float, exponent: float) -> Signal:

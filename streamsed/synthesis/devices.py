@@ -23,7 +23,7 @@ def beep(rng: Random) -> Signal:
     """Microwave ovens, washers, timers and alarm clocks."""
     pitch_hz = rng.choice(
         [log_uniform(rng, 750, 2500), rng.normal(2060, 100), rng.normal(4080, 130)],
-        p=[0.5, 0.32, 0.18],
+        p=[0.45, 0.28, 0.27],
     )
     pattern = rng.choice(["single", "series", "clock"], p=[0.24, 0.46, 0.3])
     if pattern == "single":
@@ -68,13 +68,12 @@ def _chime(rng: Random) -> Signal:
         (0, -3, -7): 0.07,
         (0, -4, -2, -9): 0.06,
         (0, -4, -2, -9, -9, -2, 0, -4): 0.05,
-        (0,): 0.06,
+        (0,): 0.04,
         (drop, 0): 0.03,
-        tuple(rng.choice([0, -3, -5, -8, -12], 5)): 0.05,
     }
     tune = choose(rng, tunes)
-    root_hz = float(np.clip(np.exp(rng.normal(np.log(760), 0.36)), 330, 2000))
-    step_s = log_uniform(rng, 0.15, 1.2 if len(tune) < 4 else 0.6)
+    root_hz = float(np.clip(np.exp(rng.normal(np.log(760), 0.36)), 380, 2000))
+    step_s = log_uniform(rng, 0.18, 1.2) if len(tune) < 3 else rng.uniform(0.28, 0.7)
     decay_s = log_uniform(rng, 0.15, 1.4)
     electronic = rng.random() < 0.4
     if electronic:

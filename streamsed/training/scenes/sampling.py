@@ -67,6 +67,6 @@ def _base_weights(sounds: Sequence[Sound]) -> np.ndarray:
             weights[recorded] *= max(0.05, 1 - weights[synthetic].sum()) / weights[recorded].sum()
         variety = max(len(groups), 40 if synthetic else 3)
         if labelled and not recorded:  # its synthesiser has to cover every make by itself
-            variety = 400
+            variety = 250
         weights[indices] *= variety ** (0.25 if labelled else 0.5) / weights[indices].sum()
     return weights
