@@ -17,17 +17,19 @@ from streamsed.progress import progress
 from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
 
 # Expected false alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 2.0, "normal": 15.0, "high": 45.0}
+BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 12.0, "high": 40.0}
 
-_THRESHOLD_LOGITS = np.arange(-1.0, 7.1, 0.25)
+_THRESHOLD_LOGITS = np.arange(-1.5, 6.1, 0.25)
 _SMOOTHING_SLICES = (1, 2, 3, 5, 8)
-_SURE_MARGIN = 2.0  # in logits
+# In logits. An alarm goes on for long, so it need not be judged by one slice.
+_SURE_MARGIN, _SURE_MARGINS = 1.0, {"smoke_alarm": 2.5}
+_HIGHEST_OFFS = {"smoke_alarm": -1.5}  # its first pulse scores low, and still dates the onset
 _GAP_S = 1.6
 _DELAY_COST = 0.1  # F1 given up for each second of median delay
 _FALSE_ALERT_WEIGHTS = {"smoke_alarm": 10.0} | dict.fromkeys(EVERYDAY_LABELS, 0.0)
 # No budget may silence a label: it keeps this share of what its laxest rule finds.
-_KEPT_SHARE, _KEPT_SHARES = 0.2, {"smoke_alarm": 0.85}
-_SYNTHETIC_HANDICAP = 2.5  # in logits
+_KEPT_SHARE, _KEPT_SHARES = 0.2, {"smoke_alarm": 0.88}
+_SYNTHETIC_HANDICAP = 1.5  # in logits
 
 
 class Fit(NamedTuple):
@@ -36,7 +38,11 @@ class Fit(NamedTuple):
 
 
 def calibrate(
-    scores: Floats, truths: Sequence[Truth], labels: Sequence[str], slice_s: float
+    scores: Floats,
+    truths: Sequence[Truth],
+    labels: Sequence[str],
+    slice_s: float,
+    synthetic_shares: dict[str, float],
 ) -> dict[Sensitivity, dict[str, Fit]]:
     """`scores` are [minute, slice, label].
 
@@ -44,13 +50,14 @@ def calibrate(
     the budget goes to the labels that find the most with it.
     """
     hours = max(1, sum(truth.everyday for truth in truths)) / 60
+    lowered = handicapped(scores, truths, synthetic_shares, labels, slice_s)
     grids = {
         label: [
             [
-                Fit(rule, count(rule, label, scores[:, :, labels.index(label)], truths, slice_s))
+                Fit(rule, count(rule, label, lowered[:, :, labels.index(label)], truths, slice_s))
                 for rule in row
             ]
-            for row in _candidates(slice_s)
+            for row in _candidates(slice_s, label)
         ]
         for label in progress(labels, "calibrating")
     }
@@ -60,23 +67,23 @@ def calibrate(
     expected = _expected_false_alerts(grids)
     alerting = [label for label in labels if label not in EVERYDAY_LABELS]
     unavoidable = sum(expected[label][np.isfinite(merits[label])].min() for label in alerting)
-    # One label that a weak model cannot make quiet must not use up all the others' budget.
-    allowance = unavoidable if unavoidable > BUDGETS["normal"] * hours / 2 else 0
     fits: dict[Sensitivity, dict[str, Fit]] = {}
     for sensitivity, budget in BUDGETS.items():
+        # One label that a weak model cannot make quiet must not use up all the others' budget.
+        allowed = max(budget * hours, unavoidable + budget * hours / 2)
         for price in np.geomspace(0.001, 30, 150):
             best = {}
             for label, merit in merits.items():
                 cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0) * expected[label]
                 best[label] = divmod(int(np.argmax(merit - cost)), merit.shape[1])
-            if (
-                sum(expected[label][best[label]] for label in alerting)
-                <= budget * hours + allowance
-            ):
+            if sum(expected[label][best[label]] for label in alerting) <= allowed:
                 break
-        fits[sensitivity] = {
-            label: _unbiased(grids[label][row][column]) for label, (row, column) in best.items()
-        }
+        fits[sensitivity] = {}
+        for label, (row, column) in best.items():
+            rule, tally = grids[label][row][column]
+            # A handicap would make every onset look late.
+            timing = count(rule, label, scores[:, :, labels.index(label)], truths, slice_s)
+            fits[sensitivity][label] = Fit(_unbiased(rule, timing), tally)
     return fits
 
 
@@ -121,7 +128,9 @@ def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice
     return tally
 
 
-def _candidates(slice_s: float) -> list[list[Rule]]:
+def _candidates(slice_s: float, label: str) -> list[list[Rule]]:
+    sure_margin, highest_off = _SURE_MARGINS.get(label, _SURE_MARGIN), _HIGHEST_OFFS.get(label, 0)
+
     def score(logit: float) -> float:
         return round(float(1 / (1 + np.exp(-logit))), 4)
 
@@ -129,8 +138,8 @@ def _candidates(slice_s: float) -> list[list[Rule]]:
         [
             Rule(
                 on=score(logit),
-                off=score(min(logit - 1, 0)),
-                sure=score(max(logit, 1) + _SURE_MARGIN),
+                off=score(min(logit - 1, highest_off)),
+                sure=score(max(logit, 1) + sure_margin),
                 smoothing_s=round(slices * slice_s, 3),
                 gap_s=_GAP_S,
             )
@@ -169,12 +178,10 @@ def _expected_false_alerts(grids: dict[str, list[list[Fit]]]) -> dict[str, np.nd
     return counts
 
 
-def _unbiased(fit: Fit) -> Fit:
+def _unbiased(rule: Rule, tally: Tally) -> Rule:
     """Shift onsets and offsets by their median error."""
     onset_s, offset_s = (
         round(float(np.clip(-median(errors or [0]), -0.7, 0.2)), 2)
-        for errors in (fit.tally.onset_errors_s, fit.tally.offset_errors_s)
+        for errors in (tally.onset_errors_s, tally.offset_errors_s)
     )
-    return Fit(
-        msgspec.structs.replace(fit.rule, onset_shift_s=onset_s, offset_shift_s=offset_s), fit.tally
-    )
+    return msgspec.structs.replace(rule, onset_shift_s=onset_s, offset_shift_s=offset_s)

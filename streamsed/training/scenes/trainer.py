@@ -15,7 +15,7 @@ from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
 from streamsed.training.scenes.bank import Sound, recorded_sounds, synthesised_sounds
-from streamsed.training.scenes.calibration import Fit, calibrate, handicapped
+from streamsed.training.scenes.calibration import Fit, calibrate
 from streamsed.training.scenes.loop import fit
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.scoring import score_scenes
@@ -45,10 +45,7 @@ def train_on_scenes(
     if not run.leads:
         return None
     scores = score_scenes(network, validation.log_mel)
-    scores = handicapped(
-        scores, validation.truths, validation.synthetic_shares, names, recipe.slice_s
-    )
-    fits = calibrate(scores, validation.truths, names, recipe.slice_s)
+    fits = calibrate(scores, validation.truths, names, recipe.slice_s, validation.synthetic_shares)
     synthesised = {entry.label for entry in training.synthesised}
     labels = [
         Label(
