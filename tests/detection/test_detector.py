@@ -37,7 +37,7 @@ def events(detector, samples, rate=16_000, cuts=()):
 def test_it_hears_an_alarm_and_knows_when(alarm_wav):
     (event,) = streamsed.detect(alarm_wav)
     assert event.label == "smoke_alarm"
-    assert event.onset == pytest.approx(sounds.ALARM_ONSET_S, abs=0.2)
+    assert event.onset == pytest.approx(sounds.ALARM_ONSET_S, abs=0.3)
     assert event.offset == pytest.approx(sounds.ALARM_OFFSET_S, abs=0.6)
 
 

@@ -23,7 +23,7 @@ _THRESHOLD_LOGITS = np.arange(-1.5, 6.1, 0.25)
 _SMOOTHING_SLICES = (1, 2, 3, 5, 8)
 # In logits. An alarm goes on for long, so it need not be judged by one slice.
 _SURE_MARGIN, _SURE_MARGINS = 1.0, {"smoke_alarm": 2.5}
-_HIGHEST_OFFS = {"smoke_alarm": -1.5}  # its first pulse scores low, and still dates the onset
+_HIGHEST_OFFS = {"smoke_alarm": -0.5}  # its first pulse scores low, and still dates the onset
 _GAP_S = 1.6
 _DELAY_COST = 0.1  # F1 given up for each second of median delay
 _FALSE_ALERT_WEIGHTS = {"smoke_alarm": 10.0} | dict.fromkeys(EVERYDAY_LABELS, 0.0)
