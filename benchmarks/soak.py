@@ -33,6 +33,7 @@ def main() -> None:
             for _ in range(-(-3600 // DURATION_S)):
                 daemon.feed(scene)
             megabytes.append(psutil.Process(daemon.pid).memory_info().rss / 1e6)
+            print(f"hour {hour + 1}: {megabytes[-1]:.1f} MB", flush=True)
             if hour % 2:
                 broker.kill()
                 broker.start()
