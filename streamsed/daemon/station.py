@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.ring import Ring
 from streamsed.daemon.capture import Capture
 from streamsed.daemon.sources import NamedSource
@@ -80,10 +80,11 @@ class Station:
             self._power_sum += sum(10 ** (level / 10) for level in levels)
             self._power_count += len(levels)
             if any(outlet.output.wants_scores(self.name) for outlet in self._hub.outlets):
+                tags = reading.tags()
                 for index in range(len(levels))[-_MAX_SCORES_AT_ONCE:]:
-                    self._hub.put(self._scores(reading, index))
+                    self._hub.put(self._scores(reading, tags, index))
 
-    def _scores(self, reading: Reading, index: int) -> Scores:
+    def _scores(self, reading: Reading, all_tags: Floats, index: int) -> Scores:
         columns = self.interpreter.columns
         names = columns if LOUD in self.interpreter.rulebook.rules else columns[:-1]
         count, bands = len(reading.scores), reading.log_mel.shape[1]
@@ -93,7 +94,7 @@ class Station:
         )
         scores, tags = (
             dict(zip(names, row[index].astype(float).round(3).tolist(), strict=False))
-            for row in (reading.scores, reading.tags())
+            for row in (reading.scores, all_tags)
         )
         return Scores(
             **self._announcer.envelope(f"scores/{self.name}/"),

@@ -41,7 +41,7 @@ class Workers:
     ) -> None:
         self._engine, self._spec, self._hub, self._on_source_end = engine, spec, hub, on_source_end
         self._slice_samples = spec.slice_samples
-        # Simple queues and bare locks, since a Condition costs as much as a slice's features.
+        # Simple queues and bare locks, which are written in C: a Condition is Python.
         self._ready: queue.SimpleQueue[Station | None] = queue.SimpleQueue()
         self._queued: set[Station] = set()  # which bounds `_ready`
         self._rounds: queue.SimpleQueue[list[Job] | None] = queue.SimpleQueue()
