@@ -21,15 +21,24 @@ BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 12.0, "high": 40.0}
 
 _THRESHOLD_LOGITS = np.arange(-1.5, 6.1, 0.25)
 _SMOOTHING_SLICES = (1, 2, 3, 5, 8)
-# In logits. An alarm goes on for long, so it need not be judged by one slice.
-_SURE_MARGIN, _SURE_MARGINS = 1.0, {"smoke_alarm": 2.5}
-_HIGHEST_OFFS = {"smoke_alarm": -0.5}  # its first pulse scores low, and still dates the onset
 _GAP_S = 1.6
 _DELAY_COST = 0.1  # F1 given up for each second of median delay
-_FALSE_ALERT_WEIGHTS = {"smoke_alarm": 10.0} | dict.fromkeys(EVERYDAY_LABELS, 0.0)
-# No budget may silence a label: it keeps this share of what its laxest rule finds.
-_KEPT_SHARE, _KEPT_SHARES = 0.2, {"smoke_alarm": 0.88}
 _SYNTHETIC_HANDICAP = 1.5  # in logits
+
+
+class _Policy(NamedTuple):
+    false_alert_weight: float = 1.0
+    kept_share: float = 0.2  # of what its laxest rule finds, so that no budget silences a label
+    sure_margin: float = 1.0  # these two are logits
+    highest_off: float = 0.0
+
+
+_POLICIES = {
+    # An alarm goes on for long, so it need not be judged by one slice. Its first pulse scores low,
+    # and still dates the onset.
+    "smoke_alarm": _Policy(10.0, kept_share=0.88, sure_margin=2.5, highest_off=-0.5),
+    **dict.fromkeys(EVERYDAY_LABELS, _Policy(false_alert_weight=0.0)),
+}
 
 
 class Fit(NamedTuple):
@@ -50,6 +59,7 @@ def calibrate(
     the budget goes to the labels that find the most with it.
     """
     hours = max(1, sum(truth.everyday for truth in truths)) / 60
+    policies = {label: _POLICIES.get(label, _Policy()) for label in labels}
     lowered = handicapped(scores, truths, synthetic_shares, labels, slice_s)
     grids = {
         label: [
@@ -57,13 +67,11 @@ def calibrate(
                 Fit(rule, count(rule, label, lowered[:, :, labels.index(label)], truths, slice_s))
                 for rule in row
             ]
-            for row in _candidates(slice_s, label)
+            for row in _candidates(slice_s, policies[label])
         ]
         for label in progress(labels, "calibrating")
     }
-    merits = {
-        label: _merits(grid, _KEPT_SHARES.get(label, _KEPT_SHARE)) for label, grid in grids.items()
-    }
+    merits = {label: _merits(grid, policies[label].kept_share) for label, grid in grids.items()}
     expected = _expected_false_alerts(grids)
     alerting = [label for label in labels if label not in EVERYDAY_LABELS]
     unavoidable = sum(expected[label][np.isfinite(merits[label])].min() for label in alerting)
@@ -74,7 +82,7 @@ def calibrate(
         for price in np.geomspace(0.001, 30, 150):
             best = {}
             for label, merit in merits.items():
-                cost = price * _FALSE_ALERT_WEIGHTS.get(label, 1.0) * expected[label]
+                cost = price * policies[label].false_alert_weight * expected[label]
                 best[label] = divmod(int(np.argmax(merit - cost)), merit.shape[1])
             if sum(expected[label][best[label]] for label in alerting) <= allowed:
                 break
@@ -128,9 +136,7 @@ def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice
     return tally
 
 
-def _candidates(slice_s: float, label: str) -> list[list[Rule]]:
-    sure_margin, highest_off = _SURE_MARGINS.get(label, _SURE_MARGIN), _HIGHEST_OFFS.get(label, 0)
-
+def _candidates(slice_s: float, policy: _Policy) -> list[list[Rule]]:
     def score(logit: float) -> float:
         return round(float(1 / (1 + np.exp(-logit))), 4)
 
@@ -138,8 +144,8 @@ def _candidates(slice_s: float, label: str) -> list[list[Rule]]:
         [
             Rule(
                 on=score(logit),
-                off=score(min(logit - 1, highest_off)),
-                sure=score(max(logit, 1) + sure_margin),
+                off=score(min(logit - 1, policy.highest_off)),
+                sure=score(max(logit, 1) + policy.sure_margin),
                 smoothing_s=round(slices * slice_s, 3),
                 gap_s=_GAP_S,
             )
