@@ -1,0 +1,1 @@
+"""What each release stored and offered, frozen, and the tests that it still holds."""

@@ -1,0 +1,125 @@
+"""Each folder here was made by the release that it is named after. Never change one."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import soundfile
+
+import streamsed
+from streamsed import messages
+from streamsed.cli.settings import gather
+from streamsed.outputs.home_assistant import SourceTopics
+from streamsed.training.recipes import read_recipe
+from tests.released import surface
+from tests.support import sounds
+from tests.support.processes import PATIENCE_S, json_lines, run
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request, tmp_path, monkeypatch):
+    """A copy of a release's files, and the results that it gave."""
+    folder = shutil.copytree(request.param, tmp_path / "release")
+    monkeypatch.setenv("FIXTURES", str(folder))
+    monkeypatch.setenv("PASSWORD", "hunter2")
+    results = (folder / "results.json").read_text().replace("${FIXTURES}", str(folder))
+    return folder, json.loads(results)
+
+
+def like(now, released):
+    """`now`, without the fields that were added since."""
+    if isinstance(released, dict) and isinstance(now, dict):
+        return {key: like(now[key], released[key]) for key in released if key in now}
+    if isinstance(released, list) and isinstance(now, list) and len(now) == len(released):
+        return [like(*pair) for pair in zip(now, released, strict=True)]
+    return now
+
+
+def assert_same_events(now, released):
+    # Scores are rounded to three places, and processors round differently.
+    assert like(now, released) == [pytest.approx(event, abs=0.002) for event in released]
+
+
+@pytest.mark.parametrize("sensitivity", ["low", "normal", "high"])
+def test_a_taught_model_hears_what_it_heard(release, sensitivity):
+    folder, results = release
+    events = streamsed.detect(folder / "scene.flac", folder / "model", sensitivity=sensitivity)
+    assert_same_events(surface.plain(events), results["events"][sensitivity])
+
+
+def test_a_taught_model_can_be_corrected(release, tmp_path):
+    folder, results = release
+    soundfile.write(tmp_path / "no.wav", sounds.scene(4, (1, sounds.hiss(1, 0.1))), sounds.RATE)
+    arguments = ["--model", folder / "model", "--out", tmp_path / "refined"]
+    run("teach", "washer", "--refine", *arguments, "--not", tmp_path / "no.wav")
+    events = streamsed.detect(folder / "scene.flac", tmp_path / "refined")
+    assert [e.label for e in events] == [e["label"] for e in results["events"]["normal"]]
+
+
+def test_every_setting_means_what_it_meant(release):
+    folder, results = release
+    settings = gather(folder / "every_setting.toml", live=True)
+    assert like(surface.plain(settings.config), results["config"]) == results["config"]
+    for source, rules in results["rules"].items():
+        now = surface.plain(settings.rulebook(source).rules)
+        assert now.keys() == rules.keys() and like(now, rules) == rules
+    arguments = ["--format", "jsonl", "--config", folder / "every_setting.toml"]
+    printed = json_lines(run("detect", folder / "scene.flac", *arguments).stdout)
+    assert_same_events(printed, results["configured_events"])
+
+
+def test_a_recipe_is_read(release):
+    assert read_recipe(release[0] / "recipe.toml").label("smoke_alarm").patience_s == 0.64
+
+
+def test_the_history_is_read_whole_before_and_after_a_daemon_has_used_it(release, processes):
+    folder, results = release
+
+    def history():
+        arguments = ["--format", "jsonl", "--config", folder / "every_setting.toml"]
+        return json_lines(run("history", *arguments, env=os.environ | {"TZ": "UTC"}).stdout)
+
+    assert like(history(), results["history"]) == results["history"]
+    config = f'model = "{folder}/model"\nhistory.path = "{folder}/history.sqlite"'
+    daemon = processes.piped_daemon(config=config)
+    daemon.communicate(sounds.pcm(soundfile.read(folder / "scene.flac")[0]), PATIENCE_S)
+    rows = {row["id"]: row for row in history()}
+    assert len(rows) == len(results["history"]) + len(results["events"]["normal"])
+    for row in results["history"]:
+        closed = row | {"reason": "interrupted"} if row["reason"] == "open" else row
+        assert like(rows[row["id"]], row) == closed
+
+
+def test_messages_are_read_and_written_as_they_were(release):
+    for topic, fields in release[1]["messages"]:
+        message = messages.decode(json.dumps(fields).encode())
+        assert messages.topic_of(message) == topic
+        assert like(json.loads(messages.encode(message)), fields) == fields
+
+
+def test_home_assistants_entities_stay(release):
+    topics = SourceTopics("streamsed/attic", "attic", "Küche", "homeassistant")
+    now, released = topics.discovery(["smoke_alarm", "knock"], True), release[1]["discovery"]
+    for entity in released.values():
+        del entity["device"]["sw_version"]
+    assert like(now, released) == released
+
+
+def test_commands_keep_their_flags_and_need_no_new_ones(release):
+    now = surface.commands()
+    for command, flags in release[1]["commands"].items():
+        for flag, (_, choices) in flags.items():
+            assert set(choices) <= set(now[command][flag][1]), (command, flag)
+        needed = {flag for flag, (required, _) in now[command].items() if required}
+        assert needed <= {flag for flag, (required, _) in flags.items() if required}
+
+
+def test_functions_keep_their_parameters_and_need_no_new_ones(release):
+    now = surface.python_api()
+    for name, parameters in release[1]["python_api"].items():
+        assert now[name][: len(parameters)] == parameters
+        assert all("_empty" not in default for _, _, default in now[name][len(parameters) :])
