@@ -30,6 +30,10 @@ class Clip(msgspec.Struct, frozen=True):
     def category(self) -> str:
         return self.labels[0] if self.labels else self.sound
 
+    @property
+    def data_set(self) -> str:
+        return self.path.parent.name
+
 
 def labels_of(clips: Iterable[Clip]) -> list[str]:
     return sorted({label for clip in clips for label in clip.labels})

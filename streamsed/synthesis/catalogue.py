@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamsed.audio.conditioning import Floats
-from streamsed.synthesis import acoustic, alarms, decoys, devices
+from streamsed.synthesis import acoustic, alarms, decoys, devices, doorbells
 from streamsed.synthesis.recording import as_recorded
 from streamsed.synthesis.signals import Random, Signal
 
@@ -13,8 +13,11 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
     make.__name__: make
     for make in (
         alarms.smoke_alarm,
+        alarms.other_alarm,
+        alarms.low_battery,
+        doorbells.doorbell,
         devices.beep,
-        devices.doorbell,
+        devices.alarm_clock,
         devices.siren,
         devices.car_horn,
         acoustic.knock,

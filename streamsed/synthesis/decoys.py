@@ -101,7 +101,7 @@ def peeps(rng: Random) -> Signal:
     trill = np.sin(np.pi * rng.uniform(20, 60) * elapsed) ** 4 if cricket else 1
     period_s = float(elapsed[-1]) + log_uniform(rng, 0.06, 0.5)
     parts = []
-    for index in range(int(rng.uniform(1, 3.5) / period_s) + 1):
+    for index in range(int(rng.uniform(1, 6.5) / period_s) + 1):
         call = harmonics(centre_hz * rng.normal(1, 0.015) * bend, [1, 0.05]) * trill
         loudness = np.sin(np.pi * through) ** 2 * rng.uniform(0.4, 1)
         parts.append(((index + rng.normal(0, 0.07)) * period_s, call * loudness))
@@ -160,7 +160,7 @@ def shrill(rng: Random) -> Signal:
     elapsed, sound = times(7), log_uniform(rng, 0.02, 1) * coloured_noise(rng, 7, rng.uniform(0, 2))
     for _ in range(rng.choice([1, 1, 2, 3])):
         centre_hz = log_uniform(rng, 2300, 7000)
-        if rng.random() < 0.3 and not 2600 < centre_hz < 3900:
+        if rng.random() < 0.4 and centre_hz > 4900:
             voice = harmonics(np.full(len(elapsed), centre_hz), [1, 0.1])
         else:  # many, each at its own pitch
             peak = centre_hz, centre_hz * log_uniform(rng, 0.012, 0.1), 1

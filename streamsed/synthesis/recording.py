@@ -7,7 +7,7 @@ from streamsed.synthesis.signals import (
     Signal,
     arranged,
     burst,
-    filtered,
+    convolved,
     log_uniform,
     resonances,
     wander,
@@ -20,8 +20,7 @@ def as_recorded(signal: Signal, rng: Random) -> Signal:
         peaks = [(log_uniform(rng, 400, 5000), log_uniform(rng, 80, 600), 1) for _ in range(4)]
         signal = resonances(signal, peaks, log_uniform(rng, 0.1, 0.6))
     if rng.random() < 0.4:
-        response, padded = room(rng), np.pad(signal, (0, 8000))
-        signal = filtered(padded, lambda hz: np.fft.rfft(response, 2 * len(hz) - 2))
+        signal = convolved(signal, room(rng))[: len(signal) + 8000]
     if rng.random() < 0.35:  # the microphone moves through the room's standing waves
         signal = signal * np.exp(rng.uniform(0.1, 0.5) * wander(rng, len(signal), 3))
     if rng.random() < 0.25:

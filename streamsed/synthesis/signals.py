@@ -91,6 +91,13 @@ def filtered(signal: Signal, gain: Callable[[Signal], np.ndarray]) -> Signal:
     return np.fft.irfft(np.fft.rfft(signal, size) * gain(frequencies))[: len(signal)]
 
 
+def convolved(signal: Signal, response: Signal) -> Signal:
+    """The result is longer by the response's tail."""
+    length = len(signal) + len(response) - 1
+    size = -(-length // 8192) * 8192  # a size with large prime factors is slow
+    return np.fft.irfft(np.fft.rfft(signal, size) * np.fft.rfft(response, size))[:length]
+
+
 def band_noise(rng: Random, duration_s: float, low_hz: float, high_hz: float) -> Signal:
     noise = rng.standard_normal(len(times(duration_s)))
     return normalised(

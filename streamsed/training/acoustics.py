@@ -1,10 +1,14 @@
 """What rooms and cheap microphones do to a waveform, and where in it the sound is."""
 
+from typing import cast
+
+import av
 import numpy as np
 import numpy.typing as npt
 import soxr
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.synthesis.signals import convolved
 
 Flags = npt.NDArray[np.bool_]
 
@@ -21,10 +25,7 @@ def reverberate(samples: Floats, response: Floats) -> Floats:
     """Put a sound in a room without delaying it. The result is longer by the room's tail."""
     direct = int(np.argmax(np.abs(response) > 0.5 * np.abs(response).max()))
     response = response[max(0, direct - 8) : direct + SAMPLE_RATE]
-    length = len(samples) + len(response) - 1
-    size = -(-length // 8192) * 8192
-    spectrum = np.fft.rfft(samples, size) * np.fft.rfft(response / np.linalg.norm(response), size)
-    return np.fft.irfft(spectrum)[:length].astype(np.float32)
+    return convolved(samples, response / np.linalg.norm(response)).astype(np.float32)
 
 
 def telephone(samples: Floats) -> Floats:
@@ -34,6 +35,27 @@ def telephone(samples: Floats) -> Floats:
     decoded = np.sign(codes) * np.expm1(np.abs(codes) / 127 * np.log(256)) / 255
     wide: Floats = soxr.resample(decoded.astype(np.float32), 8000, SAMPLE_RATE)
     return wide
+
+
+def compressed(samples: Floats, codec: str, bit_rate: int) -> Floats:
+    """Through one of FFmpeg's lossy codecs and back, without its delay."""
+    encoder = cast(av.AudioCodecContext, av.CodecContext.create(codec, "w"))
+    encoder.sample_rate, encoder.layout, encoder.bit_rate = SAMPLE_RATE, "mono", bit_rate
+    encoder.format = "fltp" if codec == "aac" else "flt"
+    encoder.options = {"compression_level": "0", "aac_coder": "fast"}
+    peak = np.abs(samples).max() + 1e-12
+    scaled = (samples / peak / 2).astype(np.float32)
+    frame = av.AudioFrame.from_ndarray(scaled[None], encoder.format.name, "mono")
+    frame.sample_rate, frame.pts = SAMPLE_RATE, 0
+    packets = encoder.encode(frame) + encoder.encode(None)
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create(codec, "r"))
+    decoder.extradata = encoder.extradata
+    frames = [frame for packet in packets for frame in decoder.decode(packet)]
+    decoded = np.concatenate([frame.to_ndarray()[0] for frame in frames]).astype(np.float32)
+    decoded = soxr.resample(decoded, frames[0].sample_rate, SAMPLE_RATE, "LQ")
+    delay = encoder.frame_size if codec == "aac" else 0  # Opus's decoder drops its own
+    aligned: Floats = np.pad(decoded[delay:], (0, 2048))[: len(samples)]
+    return aligned * float(peak / (np.abs(aligned).max() + 1e-12))
 
 
 def frame_power(samples: Floats, hop: int = ENERGY_HOP) -> Floats:

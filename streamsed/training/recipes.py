@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta
 
 from streamsed.audio.conditioning import SAMPLE_RATE
@@ -43,6 +44,24 @@ class Packaged(Settings, frozen=True):
     validate: bool = True  # false for stylised sounds, which must not set thresholds
 
 
+class LabelSettings(Settings, frozen=True):
+    """All that is particular to one label. A label without a table gets these defaults."""
+
+    includes: tuple[str, ...] = ()  # labels and finer classes that are this label as well
+    overlaps: tuple[str, ...] = ()  # where one of these may sound, this label is not judged
+    patience_s: Weight = 0  # how much of its sound need not raise it yet
+    lasting: bool = False  # it can fill a whole scene
+    everyday: bool = False  # heard all day, also behind other sounds, and no cause for an alert
+
+
+class Teachers(Settings, frozen=True):
+    """Each is a name on the Hugging Face hub, a folder, or empty for none."""
+
+    whisper: str = ""
+    resnet: str = ""
+    resnet_epochs: Count = 8
+
+
 class SceneTraining(Settings, frozen=True):
     """Targets per slice, on scenes that are mixed afresh for every batch."""
 
@@ -55,9 +74,13 @@ class SceneTraining(Settings, frozen=True):
     hard_negative_weight: Weight = 4.0
     sound_loss_weight: Weight = 0.3
     peak_loss_weight: Weight = 0.25
-    patience_s: dict[str, Weight] = {}  # by label: how much of a sound need not raise it yet
+    patience_s: dict[str, Weight] = {}  # by label, in place of its table's
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
+    left_out: tuple[str, ...] = ()  # data sets, by their folders' names, to validate on whole
+    refit_epochs: Annotated[int, Meta(ge=0)] = 0  # on every clip, once the rules are fitted
+    pooled_sounds: tuple[str, ...] = ()  # finer classes whose clips have nothing in common
+    teachers: Teachers = Teachers()
     synthesised: tuple[Synthesised, ...] = ()
     packaged: tuple[Packaged, ...] = ()
 
@@ -81,12 +104,19 @@ class Recipe(Settings, frozen=True):
     validation_share: Share = 0.15
     scenes: SceneTraining | None = None
     clips: ClipTraining | None = None
+    labels: dict[str, LabelSettings] = {}
 
     def __post_init__(self) -> None:
         if (self.scenes is None) == (self.clips is None):
             raise ValueError("a recipe needs either a [scenes] or a [clips] table")
         if self.scenes and not self.architecture.causal:
             raise ValueError("[scenes] needs an architecture with causal = true")
+
+    def label(self, name: str) -> LabelSettings:
+        table = self.labels.get(name, LabelSettings())
+        if self.scenes and name in self.scenes.patience_s:
+            return msgspec.structs.replace(table, patience_s=self.scenes.patience_s[name])
+        return table
 
     @property
     def slice_s(self) -> float:

@@ -41,7 +41,11 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
                 packaged, stylised = packaged_clips(recipe.scenes.packaged)
                 kept, held = cut_at_labels(kept) + packaged, cut_at_labels(held)
         if not held:
-            kept, held = hold_out(kept, recipe.validation_share, recipe.seed)
+            left_out = recipe.scenes.left_out if recipe.scenes else ()
+            related = [clip for clip in kept if clip.data_set not in left_out]
+            unrelated = [clip for clip in kept if clip.data_set in left_out]
+            kept, held = hold_out(related, recipe.validation_share, recipe.seed)
+            held += unrelated
         kept += stylised
         if not labels_of(kept) or not held:
             raise UsageError(
@@ -54,9 +58,7 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
             len(labels_of(kept)),
             run.device,
         )
-        # The paper's schedule does not depend on its length, so such a run can be prolonged.
-        fixed = msgspec.structs.replace(recipe, epochs=1) if recipe.clips else recipe
-        identity = digest([fixed, [(clip.path.name, clip.labels) for clip in kept]])
+        identity = digest([_trajectory(recipe), [(clip.path.name, clip.labels) for clip in kept]])
         if recipe.scenes:
             trained = train_on_scenes(recipe, recipe.scenes, kept, held, log_mel, run, identity)
         elif recipe.clips:
@@ -73,6 +75,14 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
         "state them here before sharing the model.\n"
     )
     log.info("wrote %s; try it with: streamsed listen --model %s", out, out)
+
+
+def _trajectory(recipe: Recipe) -> Recipe:
+    """Without its length where the schedule does not depend on it, so that a run can be prolonged."""
+    if recipe.scenes and recipe.scenes.refit_epochs:
+        scenes = msgspec.structs.replace(recipe.scenes, refit_epochs=1)
+        return msgspec.structs.replace(recipe, epochs=1, scenes=scenes)
+    return msgspec.structs.replace(recipe, epochs=1) if recipe.clips else recipe
 
 
 def _check(recipe: Recipe, clips: Sequence[Clip], out: Path) -> None:

@@ -14,7 +14,9 @@ from streamsed.detection.taught import sigmoid, to_logits
 from streamsed.detection.tracker import Tracker
 from streamsed.evaluation.tally import Tally
 from streamsed.progress import progress
-from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
+from streamsed.training.scenes.validation import Truth
+
+EVERYDAY_LABELS = ("speech", "music")
 
 # Expected false alerts an hour, over all labels, in validation scenes far busier than a home.
 BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 12.0, "high": 40.0}

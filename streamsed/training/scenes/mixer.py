@@ -1,23 +1,26 @@
 """Mixing training scenes in the mel power domain, with a target for every slice."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from streamsed.annotations.clips import Clip
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.synthesis.signals import Random
-from streamsed.training.recipes import SceneTraining
+from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SOUNDING, UNSURE, Copy, Sound
 from streamsed.training.scenes.sampling import Sampler
 from streamsed.training.scenes.variation import Variation
+from streamsed.training.teachers.whisper import ROW_S
 
 NO_SOUND = -100  # what PyTorch's cross-entropy ignores
 
 # A causal network needs a moment to be sure of a short sound, so targets outlast their events.
 _HELD_SLICES = 2
 _RINGING_SLICES = 3
+_LASTING_CHANCE = 0.16
 
 
 class Scene(NamedTuple):
@@ -25,6 +28,7 @@ class Scene(NamedTuple):
     targets: Floats  # [slice, label]
     weights: Floats  # [slice, label], 0 where the truth is not known
     sounds: np.ndarray  # [slice], the fine class in front
+    descriptions: Floats  # [slice, axis]: Whisper's of that sound, or zeros
     placed: list[tuple[int, int, int]]  # (sound, first slice, end slice)
 
 
@@ -38,15 +42,20 @@ class Mixer:
     def __init__(
         self,
         sounds: Sequence[Sound],
-        labels: Sequence[str],
+        labels: Mapping[str, LabelSettings],
         training: SceneTraining,
         log_mel: LogMel,
         frames_per_slice: int,
     ) -> None:
-        self.sampler = Sampler(sounds, training)
+        self.sampler = Sampler(sounds, training, labels)
+        described = [sound.description for sound in sounds if sound.description is not None]
+        self.description_axes = described[0].shape[1] if described else 0
         self.sound_names = sorted({sound.clip.sound for sound in sounds})
         self._sounds, self._training = sounds, training
-        self._columns = {label: column for column, label in enumerate(labels)}
+        self._tables = list(labels.values())
+        self._present, self._doubtful = zip(
+            *(_columns(sound.clip, labels) for sound in sounds), strict=True
+        )
         self._frames_per_slice = frames_per_slice
         self._frames = training.scene_slices * frames_per_slice
         self._frames_per_s = SAMPLE_RATE / log_mel.settings.hop_samples
@@ -60,40 +69,49 @@ class Mixer:
         for track in tracks:
             power[track.start : track.start + len(track.copy.power)] += track.copy.power
         channel = self._vary.colour(rng, 2.0) * self._vary.band_limit(rng, 0.12, 0.25)
-        shape = self._training.scene_slices, len(self._columns)
+        shape = self._training.scene_slices, len(self._tables)
         targets, unknown = np.zeros(shape, np.float32), np.zeros(shape, bool)
         sounds = np.full(shape[0], NO_SOUND)
+        descriptions = np.zeros((shape[0], self.description_axes), np.float32)
         if background is not None:
-            unknown[:, self._doubtful(background)] = True
+            unknown[:, self._doubtful[background]] = True
         placed = []
         for track in tracks:
             clip = self._sounds[track.sound].clip
             heard, possible = self._slices(track, power, channel)
             held = _lingering(heard, _HELD_SLICES)
             ringing = _lingering(possible, _HELD_SLICES + _RINGING_SLICES)
-            unknown[:, self._doubtful(track.sound)] |= ringing[:, None]
-            held[: held.argmax() + self._unsure_slices(track)] = False
-            for label in clip.labels:
-                targets[held, self._columns[label]] = 1
-            sounds[held] = self.sound_names.index(clip.sound)
+            unknown[:, self._doubtful[track.sound]] |= ringing[:, None]
+            for column in self._present[track.sound]:
+                due = held.argmax() + self._unsure_slices(track, self._tables[column].patience_s)
+                targets[due:, column] = np.maximum(targets[due:, column], held[due:])
+            held[: held.argmax() + self._unsure_slices(track, 0)] = False
+            pooled = clip.sound in self._training.pooled_sounds
+            sounds[held] = NO_SOUND if pooled else self.sound_names.index(clip.sound)
+            descriptions[held] = self._description(track, np.flatnonzero(held))
             first = track.start // self._frames_per_slice
             placed.append(
                 (track.sound, first, first + len(track.copy.power) // self._frames_per_slice + 2)
             )
         weights = (~unknown | (targets > 0)).astype(np.float32)
-        return Scene(self._vary.recorded(power * channel, rng), targets, weights, sounds, placed)
+        log_mel = self._vary.recorded(power * channel, rng)
+        return Scene(log_mel, targets, weights, sounds, descriptions, placed)
 
-    def _unsure_slices(self, track: _Track) -> int:
+    def _unsure_slices(self, track: _Track, patience_s: float) -> int:
         """How long a sound may go unrecognised. Its first slice may hold next to none of it."""
-        patience_s = self._training.patience_s.get(self._sounds[track.sound].clip.category, 0)
         slices = round(patience_s * self._frames_per_s / self._frames_per_slice)
         return max(slices, 1 if track.start else 0)
 
-    def _doubtful(self, sound: int) -> list[int]:
-        clip = self._sounds[sound].clip
-        return [
-            self._columns[name] for name in clip.labels + clip.may_contain if name in self._columns
-        ]
+    def _description(self, track: _Track, slices: np.ndarray) -> Floats | float:
+        """Of the last second before each slice, which is all that a causal network has heard."""
+        rows = self._sounds[track.sound].description
+        if rows is None:
+            return 0.0
+        frames = np.maximum(0, slices * self._frames_per_slice - track.start)
+        now = (track.copy.start_s + frames * track.copy.frame_s) / ROW_S
+        recent = (now.astype(int)[:, None] - np.arange(3)).clip(0, len(rows) - 1)
+        summed: Floats = rows[recent].sum(1)
+        return summed
 
     def _background(self, rng: Random) -> tuple[int | None, Floats]:
         """A background whose mean power is at most 1, or else next to none."""
@@ -102,7 +120,7 @@ class Mixer:
             faint = 10 ** rng.uniform(-9, -3)
             return None, np.full((self._frames, self._bands), faint, np.float32)
         copies = self._sounds[sound].copies
-        power, activity = copies[rng.integers(len(copies))]
+        power, activity, *_ = copies[rng.integers(len(copies))]
         power = power[: max(4, np.flatnonzero(activity == SOUNDING)[-1])][2:]
         # Back and forth, so that a short loop has no seam.
         steps = (rng.integers(len(power)) + np.arange(self._frames)) % (2 * len(power))
@@ -117,6 +135,14 @@ class Mixer:
         if rng.random() < 0.15 and (sound := self.sampler.draw("chatter", rng)) is not None:
             tracks.append(self._track(sound, 0, self._frames, rng.uniform(3, 14), rng))
         empty = rng.random() >= 0.97
+        if rng.random() < _LASTING_CHANCE:
+            # Unlabelled sounds last too, or lasting would itself be a sign of a label.
+            sound = self.sampler.draw("lasting" if rng.random() < 0.7 else "unlabelled", rng)
+            if sound is not None:
+                start = max(0, int(rng.uniform(-2, 1.5) * self._frames_per_s))
+                level_db = rng.uniform(4, 32)
+                tracks.append(self._track(sound, start, None, level_db, rng))
+                empty = rng.random() < 0.5
         start = self._frames if empty else int(rng.uniform(-0.3, 1.2) * self._frames_per_s)
         while start < self._frames - 2 * self._frames_per_slice:
             labelled = rng.random() < self._training.labelled_share
@@ -131,25 +157,29 @@ class Mixer:
             start += max(10, len(tracks[-1].copy.power) + pause)
         return tracks
 
-    def _track(self, sound: int, start: int, longest: int, level_db: float, rng: Random) -> _Track:
+    def _track(
+        self, sound: int, start: int, longest: int | None, level_db: float, rng: Random
+    ) -> _Track:
+        """Without `longest`, the sound goes on to the end of the scene."""
         copies = self._sounds[sound].copies
-        (part, activity), midway = self._vary.excerpt(
-            copies[rng.integers(len(copies))], longest, rng
+        copy, midway = self._vary.excerpt(
+            copies[rng.integers(len(copies))], longest or self._frames - start, not longest, rng
         )
+        part = copy.power
         # Another recording's hiss may come and go with it.
         background, hiss = self._background(rng) if rng.random() < 0.15 else (None, part)
-        if background is not None and not self._doubtful(background):
+        if background is not None and not self._doubtful[background]:
             part += hiss[: len(part)] * float(10 ** rng.uniform(-3, -1.2))
         fade = min(len(part), int(rng.integers(1, 8)))
         part[-fade:] *= np.geomspace(1, 0.01, fade, dtype=np.float32)[:, None]
         if midway and rng.random() < 0.3:
             fade = min(len(part), int(rng.integers(5, 50)))
             part[:fade] *= np.geomspace(0.02, 1, fade, dtype=np.float32)[:, None]
-        return _Track(sound, start, Copy(part * float(10 ** (level_db / 10)), activity))
+        return _Track(sound, start, copy._replace(power=part * float(10 ** (level_db / 10))))
 
     def _slices(self, track: _Track, mix: Floats, channel: Floats) -> tuple[np.ndarray, np.ndarray]:
         """The slices in which a track is plainly heard, and those in which it may be."""
-        power, activity = track.copy
+        power, activity, *_ = track.copy
         rows = slice(track.start, track.start + len(power))
         stands_out = ((power > 0.7 * mix[rows]) & (channel > 0.01)).sum(1) >= 2
         heard, possible = np.zeros((2, self._frames), bool)
@@ -157,6 +187,18 @@ class Mixer:
         possible[rows] = activity >= UNSURE
         by_slice = -1, self._frames_per_slice
         return heard.reshape(by_slice).max(1), possible.reshape(by_slice).max(1)
+
+
+def _columns(clip: Clip, labels: Mapping[str, LabelSettings]) -> tuple[list[int], list[int]]:
+    """The labels that a clip is, and those that it is or may be."""
+    known, possible = {*clip.labels, clip.sound}, {*clip.labels, *clip.may_contain}
+    present, doubtful = [], []
+    for column, (name, table) in enumerate(labels.items()):
+        if name in clip.labels or known & {*table.includes}:
+            present.append(column)
+        if column in present or possible & {name, *table.overlaps}:
+            doubtful.append(column)
+    return present, doubtful
 
 
 def _lingering(flags: np.ndarray, slices: int) -> np.ndarray:

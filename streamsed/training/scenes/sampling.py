@@ -1,26 +1,36 @@
 """Which sound goes into a scene next."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from streamsed.synthesis.signals import Random
-from streamsed.training.recipes import SceneTraining
+from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import Sound
 
 
 class Sampler:
     """Draws labels about evenly, and unlabelled sounds by how much they fool the network."""
 
-    def __init__(self, sounds: Sequence[Sound], training: SceneTraining) -> None:
-        self._training = training
-        self._base = _base_weights(sounds)
+    def __init__(
+        self, sounds: Sequence[Sound], training: SceneTraining, labels: Mapping[str, LabelSettings]
+    ) -> None:
+        self._training, self._sounds = training, sounds
+        self._held_out = np.array([sound.held_out for sound in sounds])
+        self._base = np.zeros(len(sounds))
+        self._base[~self._held_out] = _base_weights([s for s in sounds if not s.held_out])
         self._labelled = np.array([bool(sound.clip.labels) for sound in sounds])
         self._background = np.array([sound.clip.kind == "background" for sound in sounds])
-        self._chatter = np.array([sound.clip.category in ("speech", "music") for sound in sounds])
+        tables = [labels.get(sound.clip.category, LabelSettings()) for sound in sounds]
+        self._chatter = np.array([table.everyday for table in tables])
+        self._lasting = np.array([table.lasting for table in tables])
         self.hardness = np.full(len(sounds), 0.1, np.float32)  # mean highest false score
         self.refresh()
+
+    def admit_held_out(self) -> None:
+        """They are drawn more often than the rest, to make up for the time that they missed."""
+        self._base = _base_weights(self._sounds) * np.where(self._held_out, 1.7, 1)
 
     def record(self, sound: int, false_score: float) -> None:
         self.hardness[sound] += 0.3 * (false_score - self.hardness[sound])
@@ -40,6 +50,7 @@ class Sampler:
             "unlabelled": hard * ~self._labelled * np.where(self._background, 0.4, 1),
             "background": self._base * self._background,
             "chatter": self._base * self._chatter,
+            "lasting": self._base * self._lasting,
         }
         self._cumulative = {name: np.cumsum(weight) for name, weight in weights.items()}
 
@@ -62,11 +73,14 @@ def _base_weights(sounds: Sequence[Sound]) -> np.ndarray:
         synthetic = [index for index in indices if sounds[index].synthetic_share]
         groups = Counter(sounds[index].clip.group for index in recorded)
         weights[recorded] = [groups[sounds[index].clip.group] ** -0.6 for index in recorded]
+        # One large data set must not define a class.
+        sizes = Counter(sounds[index].clip.data_set for index in recorded)
+        weights[recorded] *= [sizes[sounds[index].clip.data_set] ** -0.35 for index in recorded]
         weights[synthetic] = [sounds[index].synthetic_share for index in synthetic]
         if recorded:
             weights[recorded] *= max(0.05, 1 - weights[synthetic].sum()) / weights[recorded].sum()
         variety = max(len(groups), 40 if synthetic else 3)
-        if labelled and not recorded:  # its synthesiser has to cover every make by itself
+        if labelled and synthetic and len(groups) < 10:  # its synthesiser has to cover every make
             variety = 250
         weights[indices] *= variety ** (0.25 if labelled else 0.5) / weights[indices].sum()
     return weights

@@ -11,15 +11,17 @@ from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
 from streamsed.detection.rules import Sensitivity
 from streamsed.errors import StreamsedError
+from streamsed.training.cache import cache_root
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
 from streamsed.training.scenes.bank import Sound, recorded_sounds, synthesised_sounds
-from streamsed.training.scenes.calibration import Fit, calibrate
-from streamsed.training.scenes.loop import fit
+from streamsed.training.scenes.calibration import EVERYDAY_LABELS, Fit, calibrate
+from streamsed.training.scenes.loop import Loop
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.scoring import score_scenes
-from streamsed.training.scenes.validation import EVERYDAY_LABELS, validation_scenes
+from streamsed.training.scenes.validation import validation_scenes
+from streamsed.training.teachers.whisper import clip_descriptions
 from streamsed.training.teaching.negatives import Sample
 
 _EXPERIMENTAL_F1 = 0.5
@@ -36,15 +38,17 @@ def train_on_scenes(
     identity: str,
 ) -> Trained | None:
     """Only the leading process returns a result."""
+    everyday = [name for name, table in recipe.labels.items() if table.everyday]
     with run.one_per_machine_first():
-        sounds = _sounds(kept, training, log_mel, recipe.seed, run)
-        validation = validation_scenes(held, training, log_mel, recipe.seed)
-    names = labels_of(sound.clip for sound in sounds)
-    mixer = Mixer(sounds, names, training, log_mel, recipe.architecture.frames_per_slice)
-    network = fit(recipe, training, names, mixer, validation, run, identity)
+        sounds = _sounds(kept, held, training, log_mel, recipe.seed, run)
+        validation = validation_scenes(held, training, everyday, log_mel, recipe.seed)
+    names = labels_of(sound.clip for sound in sounds if not sound.held_out)
+    tables = {name: recipe.label(name) for name in names}
+    mixer = Mixer(sounds, tables, training, log_mel, recipe.architecture.frames_per_slice)
+    network, validated = Loop(recipe, training, names, mixer, validation, run, identity).fit()
     if not run.leads:
         return None
-    scores = score_scenes(network, validation.log_mel)
+    scores = score_scenes(validated, validation.log_mel)
     fits = calibrate(scores, validation.truths, names, recipe.slice_s, validation.synthetic_shares)
     synthesised = {entry.label for entry in training.synthesised}
     labels = [
@@ -70,14 +74,34 @@ def train_on_scenes(
 
 
 def _sounds(
-    kept: Sequence[Clip], training: SceneTraining, log_mel: LogMel, seed: int, run: Run
+    kept: Sequence[Clip],
+    held: Sequence[Clip],
+    training: SceneTraining,
+    log_mel: LogMel,
+    seed: int,
+    run: Run,
 ) -> list[Sound]:
     """All that scenes are mixed from."""
     skipped: list[str] = []
     responses = [clip for clip in kept if clip.kind == "room"]
     rooms = [samples for _, samples in readable_clips(responses, "reading rooms", skipped)]
-    clips = [clip for clip in kept if clip.kind != "room"]
+    clips = [
+        clip for clip in [*kept, *(held if training.refit_epochs else ())] if clip.kind != "room"
+    ]
     sounds = recorded_sounds(clips, rooms, training, log_mel, seed)
+    kept_paths, descriptions = {clip.path for clip in kept}, {}
+    if training.teachers.whisper:
+        # Those that are in the cache are the excerpts and the packages' sounds.
+        own = [clip for clip in clips if not clip.path.is_relative_to(cache_root())] or clips
+        own.sort(key=lambda clip: clip.path)
+        descriptions = clip_descriptions(training.teachers.whisper, own, kept_paths)
+    sounds = [
+        sound._replace(
+            held_out=sound.clip.path not in kept_paths,
+            description=descriptions.get(sound.clip.path),
+        )
+        for sound in sounds
+    ]
     prepared = {sound.clip.path for sound in sounds}
     skipped += [
         f"{clip.path}: it is missing, unreadable or silent"

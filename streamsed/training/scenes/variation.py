@@ -18,19 +18,28 @@ class Variation:
         orders = np.arange(1, _RIPPLES + 1, dtype=np.float32)
         self._ripples = np.cos(np.pi * orders[:, None] * self._heights)
 
-    def excerpt(self, copy: Copy, longest: int, rng: Random) -> tuple[Copy, bool]:
-        """Up to `longest` frames at another pace and pitch, and whether they start mid-sound."""
-        power, activity = copy
+    def excerpt(self, copy: Copy, longest: int, looped: bool, rng: Random) -> tuple[Copy, bool]:
+        """Up to `longest` frames at another pace and pitch, and whether they start mid-sound.
+
+        A `looped` sound begins again when it ends, unless it is too short to pass for a lasting one.
+        """
+        power, activity = copy.power, copy.activity
         loud = np.flatnonzero(activity == SOUNDING)
-        midway = loud[-1] - loud[0] > longest and rng.random() < 0.5
+        span = loud[-1] + 1 - loud[0]
+        looped = looped and span > 2 * self._tail_frames
+        midway = (looped or span > longest + 1) and rng.random() < 0.5
         if midway:
-            first = rng.integers(loud[0], loud[-1] - longest)
+            first = rng.integers(loud[0], loud[-1] - (0 if looped else longest))
         else:
             beginnings = loud[np.diff(loud, prepend=-9) > 1]
             first = max(0, rng.choice(beginnings) - rng.integers(2, 12))
         end = min(len(power), loud[-1] + self._tail_frames)
         pace = np.exp(rng.uniform(-0.18, 0.18))
-        rows = np.arange(first, end, pace)[:longest].astype(int).clip(max=end - 1)
+        if looped:
+            rows = (first + pace * np.arange(longest)).astype(int)
+            rows = np.where(rows > loud[-1], loud[0] + (rows - loud[0]) % span, rows)
+        else:
+            rows = np.arange(first, end, pace)[:longest].astype(int).clip(max=end - 1)
         part = power[rows]
         pauses = activity[::3] != SOUNDING
         if rng.random() < 0.25 and len(loud) < 0.8 * len(power) and pauses.any():
@@ -39,11 +48,20 @@ class Variation:
         shifted = np.arange(part.shape[1]) + rng.uniform(-1, 1)
         bands = shifted.clip(0, part.shape[1] - 1).round().astype(int)
         gains = self.colour(rng, 2.5) * self.band_limit(rng, 0.2, 0.15)
-        return Copy(self._reshaped(part[:, bands], rng) * gains, activity[rows]), bool(midway)
+        varied = Copy(
+            self._reshaped(part[:, bands], rng) * gains,
+            activity[rows],
+            copy.start_s + first * copy.frame_s,
+            copy.frame_s * pace,
+        )
+        return varied, bool(midway)
 
     def _reshaped(self, power: Floats, rng: Random) -> Floats:
         """With other contrast, resonances and dynamics, so that no clip can be learnt by heart."""
         total = power.sum() + 1e-20
+        if rng.random() < 0.3:  # overtones an octave up, which a narrow-band recording has lost
+            top, octave = round(0.3 * power.shape[1]), round(0.23 * power.shape[1])
+            power[:, -top:] += power[:, -top - octave : -octave] * 10 ** rng.uniform(-3, -0.8)
         if rng.random() < 0.4:
             power = power ** np.float32(rng.uniform(0.8, 1.25))
         if rng.random() < 0.4:

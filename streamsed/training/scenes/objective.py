@@ -1,0 +1,120 @@
+"""What training on scenes minimises, and with which optimiser."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamsed.networks.convolutions import GatedConvolution
+from streamsed.networks.network import Network, Slices
+from streamsed.training.recipes import SceneTraining
+from streamsed.training.scenes.mixer import NO_SOUND, Mixer
+from streamsed.training.scenes.muon import Muon
+from streamsed.training.teachers.resnet import ResNetTeacher
+
+_POSITIVE_WEIGHT = 2.0
+_LINEAR_LOSS_WEIGHT = 0.3
+_TAG_LOSS_WEIGHT = 0.15
+_DESCRIPTION_LOSS_WEIGHT = 1.5
+_TEACHER_LOSS_WEIGHT = 1.5
+_TEACHER_TEMPERATURE = 2.0  # brings out which wrong labels the teacher finds less wrong
+_FAR_LOGIT = 30.0
+
+
+class Batch(NamedTuple):
+    """The fields of scenes, stacked."""
+
+    log_mel: Tensor
+    targets: Tensor
+    weights: Tensor
+    sounds: Tensor
+    descriptions: Tensor
+
+
+class Objective(nn.Module):
+    """A network with plain heads that help its trunk learn, and are dropped afterwards."""
+
+    def __init__(
+        self,
+        network: Network | ResNetTeacher,
+        labels: int,
+        mixer: Mixer,
+        training: SceneTraining,
+        teacher_width: int = 0,
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self._widths = [labels, len(mixer.sound_names), mixer.description_axes, teacher_width]
+        self.heads = nn.Linear(network.trunk_width, sum(self._widths))
+        nn.init.constant_(self.heads.bias[:labels], -3.0)
+        self._training = training
+
+    def forward(self, batch: Batch, teacher: Slices | None) -> tuple[Tensor, Tensor]:
+        """The loss, and the scores [scene, slice, label]. A teacher may see only the first scenes."""
+        log_mel, targets, weights, sounds, descriptions = batch
+        slices = self.network(log_mel)
+        plain, fine, described, imitated = self.heads(slices.layer(-1)).split(self._widths, 2)
+        emphasis = weights * (1 + (_POSITIVE_WEIGHT - 1) * targets)
+        present = targets.amax(1)
+        tag_logits = torch.logit(slices.tags(), eps=1e-5)
+        tag_weights = torch.maximum(present, weights.amin(1))
+        sound_loss = functional.cross_entropy(
+            fine.flatten(0, 1),
+            sounds.flatten(),
+            ignore_index=NO_SOUND,
+            reduction="sum",
+            label_smoothing=0.1,
+        )
+        loss = (
+            _slice_loss(slices.logits, targets, emphasis)
+            + _LINEAR_LOSS_WEIGHT * _slice_loss(plain, targets, emphasis)
+            + self._training.peak_loss_weight * peak_loss(slices.logits.float(), targets, weights)
+            + _TAG_LOSS_WEIGHT * _slice_loss(tag_logits, present, tag_weights)
+            + self._training.sound_loss_weight * sound_loss / sounds.numel()
+            + _DESCRIPTION_LOSS_WEIGHT * _direction_loss(described, descriptions)
+        )
+        if teacher is not None:
+            seen = len(teacher.logits)
+            soft = (teacher.logits.float() / _TEACHER_TEMPERATURE).sigmoid()
+            trunk = teacher.layer(-1).float()
+            loss = loss + _TEACHER_LOSS_WEIGHT * (
+                _slice_loss(slices.logits[:seen] / _TEACHER_TEMPERATURE, soft, weights[:seen])
+                + _direction_loss(imitated[:seen], trunk - trunk.mean((0, 1)))
+            )
+        return loss, slices.logits.detach().sigmoid()
+
+
+def _direction_loss(vectors: Tensor, goals: Tensor) -> Tensor:
+    """A goal of zeros asks for nothing."""
+    misses = 1 - functional.cosine_similarity(vectors.float(), goals, dim=2)
+    return (misses * goals.any(2)).mean()
+
+
+def _slice_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    losses = functional.binary_cross_entropy_with_logits(
+        logits.float(), targets, weights, reduction="none"
+    )
+    return losses.sum(-1).mean()
+
+
+def peak_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """An alert follows from a scene's best moment, however short the sound, so judge that too."""
+    steady = (logits[:, 1:] + logits[:, :-1]) / 2
+    inside, outside = targets > 0, (targets == 0) & (weights > 0)
+    best = steady.masked_fill(~inside[:, 1:], -_FAR_LOGIT).amax(1)
+    worst = steady.masked_fill(~(outside[:, 1:] & outside[:, :-1]), -_FAR_LOGIT).amax(1)
+    missed = functional.softplus(-best) * inside[:, 1:].any(1)
+    return (missed + functional.softplus(worst)).sum(-1).mean()
+
+
+def optimiser_for(objective: Objective, learning_rate: float, weight_decay: float) -> Muon:
+    gated = [layer for layer in objective.modules() if isinstance(layer, GatedConvolution)]
+    kernels = [layer.convolution.weight for layer in gated[1:]]
+    rest = [p for p in objective.parameters() if all(p is not kernel for kernel in kernels)]
+    groups: list[dict[str, Any]] = [
+        {"params": kernels, "gated": True},
+        {"params": [p for p in rest if p.ndim > 1]},
+        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return Muon(groups, learning_rate, betas=(0.9, 0.98), weight_decay=weight_decay)

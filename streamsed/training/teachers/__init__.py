@@ -1,0 +1,1 @@
+"""Larger networks whose knowledge is distilled into the streaming one. They are never shipped."""
