@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
-from streamsed.annotations.clips import Span
 from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.label_files import clip_key, read_entries
+from streamsed.annotations.label_files import read_entries, recording_key
+from streamsed.annotations.recordings import Span
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.rules import SENSITIVITIES, Rule
 from streamsed.detection.selection import resolve
-from streamsed.evaluation.tally import Tally
+from streamsed.evaluation.event_counts import EventCounts
 from streamsed.training.acoustics import telephone
 from streamsed.training.scenes.calibration import count
 from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
@@ -40,7 +40,7 @@ class Scoreboard:
         files = find_audio_files(folder)
         truths = {file.stem: Truth([], [], file.name.startswith("everyday")) for file in files}
         for entry in read_entries(folder / "truth.tsv"):
-            truth = truths[clip_key(entry.file)]
+            truth = truths[recording_key(entry.file)]
             (truth.events if entry.fields["status"] == "event" else truth.maybes).append(
                 Span(entry.label, *entry.times)
             )
@@ -49,7 +49,7 @@ class Scoreboard:
             pipeline.run([read_file(file)], readings := [])
             self._scores.append(np.concatenate([reading.scores for reading in readings]))
 
-    def tallies(self, rules: dict[str, Rule]) -> dict[str, list[Tally]]:
+    def tallies(self, rules: dict[str, Rule]) -> dict[str, list[EventCounts]]:
         """For each label, one for each recording."""
         pairs = list(zip(self._scores, self._truths, strict=True))
         return {
@@ -61,7 +61,7 @@ class Scoreboard:
         }
 
 
-def counts_of(tallies: dict[str, list[Tally]]) -> np.ndarray:
+def counts_of(tallies: dict[str, list[EventCounts]]) -> np.ndarray:
     """[recording, label, (events, found, false, false in the everyday hour)]"""
     return np.array(
         [[(t.events, t.found, t.false, t.false_everyday) for t in row] for row in tallies.values()]
@@ -87,7 +87,7 @@ def shifted(rule: Rule, logits: float) -> Rule:
 
 
 def report_scoreboard(
-    board: Scoreboard, pipeline: Pipeline, clips: Counter[str], plot: Path | None
+    board: Scoreboard, pipeline: Pipeline, recordings: Counter[str], plot: Path | None
 ) -> None:
     spec, rng, points = pipeline.model.spec, np.random.default_rng(0), {}
     print(
@@ -115,12 +115,12 @@ def report_scoreboard(
             *(f"{s:.2f} s |" for s in times),
         )
         points[sensitivity] = false, recall, counts.sum(0)
-    print("\n| Label | Test clips | Events | Recall | False | In the everyday hour | F1 |")
+    print("\n| Label | Test recordings | Events | Recall | False | In the everyday hour | F1 |")
     for label, (events, found, false, everyday) in zip(
         spec.names, points["normal"][2], strict=True
     ):
         print(
-            f"| `{label}` | {clips[label]} | {events} | {found / events:.2f} | {false} | "
+            f"| `{label}` | {recordings[label]} | {events} | {found / events:.2f} | {false} | "
             f"{everyday} | {2 * found / (events + found + false):.2f} |"
         )
     if plot:
@@ -157,7 +157,7 @@ def report_scoreboard(
 
 
 def report_conditions(palette: Palette, pipeline: Pipeline) -> None:
-    """Twelve plays of each label in each condition, with the same clips, rooms and backgrounds."""
+    """Twelve plays of each label in each condition, with the same sounds, rooms and backgrounds."""
     print("\n| SNR | Background | Channel | All labels | baby_cry | smoke_alarm |")
     for snr_db, floor_dbfs, narrow in CONDITIONS:
         rng, recalls = np.random.default_rng(0), {}
@@ -201,17 +201,21 @@ def main() -> None:
     arguments = parser.parse_args()
     model = load_model(arguments.model)
     pipeline = Pipeline(model, Compute(device="cpu"), resolve(model.spec))
-    test = [clip for clip in read_dataset(arguments.data) if clip.split == "test"]
+    test = [recording for recording in read_dataset(arguments.data) if recording.split == "test"]
     report_scoreboard(
         Scoreboard(arguments.scoreboard, pipeline),
         pipeline,
-        Counter(label for clip in test for label in clip.labels),
+        Counter(label for recording in test for label in recording.labels),
         arguments.plot,
     )
     usable = [
-        clip for clip in test if clip.labels or (clip.kind != "event" and not clip.may_contain)
+        recording
+        for recording in test
+        if recording.labels or (recording.kind != "event" and not recording.may_contain)
     ]
-    report_conditions(Palette([(clip, read_file(clip.path)) for clip in usable]), pipeline)
+    report_conditions(
+        Palette([(recording, read_file(recording.path)) for recording in usable]), pipeline
+    )
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from statistics import mean
 import numpy as np
 import soundfile
 
-from streamsed.annotations.clips import Clip, hold_out
 from streamsed.annotations.datasets import read_dataset
+from streamsed.annotations.recordings import Recording, hold_out
 from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.files import read_file
 from streamsed.training.soundscapes import Palette, compose, pick
@@ -22,15 +22,21 @@ SYSTEMS = ("gccaps", "gcnn", "gcrnn")
 RECIPES = Path(__file__).parent / "paper"
 
 
-def write_scenes(clips: list[Clip], count: int, folder: Path, timed: bool, seed: int) -> None:
+def write_scenes(
+    recordings: list[Recording], count: int, folder: Path, timed: bool, seed: int
+) -> None:
     rng = np.random.default_rng(seed)
     usable = [
         c
-        for c in clips
+        for c in recordings
         if (c.labels and c.labels[0] in LABELS) or (c.kind != "event" and not c.may_contain)
     ]
     palette = Palette(
-        [(clip, read_file(clip.path)) for clip in usable if clip.kind == "event" or not clip.labels]
+        [
+            (recording, read_file(recording.path))
+            for recording in usable
+            if recording.kind == "event" or not recording.labels
+        ]
     )
     folder.mkdir(parents=True)
     rows = []
@@ -67,12 +73,18 @@ def main() -> None:
     arguments = parser.parse_args()
     out = arguments.out
     if not (out / "test/labels.tsv").exists():
-        clips = read_dataset(arguments.data)
-        kept, held = hold_out([clip for clip in clips if clip.split == "train"], 0.15, 0)
+        recordings = read_dataset(arguments.data)
+        kept, held = hold_out(
+            [recording for recording in recordings if recording.split == "train"], 0.15, 0
+        )
         write_scenes(kept, 500, out / "train", timed=False, seed=1)
         write_scenes(held, 100, out / "validation", timed=False, seed=2)
         write_scenes(
-            [clip for clip in clips if clip.split == "test"], 150, out / "test", timed=True, seed=3
+            [recording for recording in recordings if recording.split == "test"],
+            150,
+            out / "test",
+            timed=True,
+            seed=3,
         )
     reports: dict[str, list[dict]] = {system: [] for system in SYSTEMS}
     for seed in range(arguments.seeds):

@@ -1,6 +1,6 @@
 """`teach` with five examples: the same device again, and a kind of sound.
 
-Without --scoreboard it runs on held-out training clips alone, which is how it was tuned.
+Without --scoreboard it runs on held-out training recordings alone, which is how it was tuned.
 """
 
 import argparse
@@ -14,14 +14,14 @@ import numpy as np
 import soundfile
 
 from benchmarks.measuring import cost_of
-from streamsed.annotations.clips import Clip, hold_out
 from streamsed.annotations.datasets import read_dataset
+from streamsed.annotations.recordings import Recording, hold_out
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.selection import resolve
-from streamsed.evaluation.tally import Tally
+from streamsed.evaluation.event_counts import EventCounts
 from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
 
 # The unlabelled ESC-50 classes that are whole in the data, and two from the kitchen.
@@ -58,27 +58,27 @@ class Classroom:
         else:
             self.model = str(self._folder / name)
 
-    def score(self, scapes: Iterable[Soundscape], names: list[str]) -> dict[str, Tally]:
+    def score(self, scapes: Iterable[Soundscape], names: list[str]) -> dict[str, EventCounts]:
         model = load_model(self.model)
-        pipeline, tallies = (
+        pipeline, all_counts = (
             Pipeline(model, Compute(device="cpu"), resolve(model.spec)),
-            {name: Tally() for name in names},
+            {name: EventCounts() for name in names},
         )
         for scape in scapes:
             found = pipeline.run([scape.samples])
-            for name, tally in tallies.items():
-                tally.add(
+            for name, counts in all_counts.items():
+                counts.add(
                     *(
                         [item for item in part if item.label == name]
                         for part in (found, scape.events, scape.maybes)
                     ),
                     everyday=False,
                 )
-        return tallies
+        return all_counts
 
 
-def palette_of(clips: Iterable[Clip]) -> Palette:
-    return Palette([(clip, read_file(clip.path)) for clip in clips])
+def palette_of(recordings: Iterable[Recording]) -> Palette:
+    return Palette([(recording, read_file(recording.path)) for recording in recordings])
 
 
 def named(take: Take, name: str) -> Take:
@@ -93,22 +93,22 @@ def main() -> None:
     )
     parser.add_argument("--model", default="home")
     arguments = parser.parse_args()
-    clips, rng = read_dataset(arguments.data), np.random.default_rng(0)
-    known = [clip for clip in clips if clip.split == "train"]
+    recordings, rng = read_dataset(arguments.data), np.random.default_rng(0)
+    known = [recording for recording in recordings if recording.split == "train"]
     known, unseen = (
-        (known, [clip for clip in clips if clip.split == "test"])
+        (known, [recording for recording in recordings if recording.split == "test"])
         if arguments.scoreboard
         else hold_out(known, 0.15, 0)
     )
     home, world = (
-        palette_of([clip for clip in known if clip.kind != "event"][::6]),
+        palette_of([recording for recording in known if recording.kind != "event"][::6]),
         palette_of(unseen),
     )
     everyday = [*world.unlabelled, *world.labelled["speech"][::2], *world.labelled["music"]]
     rings = [
-        (clip, read_file(clip.path))
-        for clip in known
-        if clip.sound in ("phone_ring", "appliance_beep")
+        (recording, read_file(recording.path))
+        for recording in known
+        if recording.sound in ("phone_ring", "appliance_beep")
     ][::2]
     devices = {
         f"device_{n}": take
@@ -134,7 +134,11 @@ def main() -> None:
             )
             classroom.teach(name, (memo.samples for memo in memos))
         for kind in KINDS:
-            groups = list({clip.group: clip for clip in known if clip.sound == kind}.values())
+            groups = list(
+                {
+                    recording.group: recording for recording in known if recording.sound == kind
+                }.values()
+            )
             classroom.teach(
                 kind, (read_file(groups[index].path) for index in rng.permutation(len(groups))[:5])
             )
@@ -143,7 +147,7 @@ def main() -> None:
             for _ in range(minutes):
                 yield compose(world, lambda: named(take := pick(everyday, rng), take[0].sound), rng)
 
-        def plays(name: str, takes: list[Take]) -> Tally:
+        def plays(name: str, takes: list[Take]) -> EventCounts:
             """40 times, each in its own room and background. Any part of a play counts."""
             scapes = [
                 compose(
@@ -175,12 +179,12 @@ def main() -> None:
         ]
         for test in tests:
             recalls = {
-                name: (tally := plays(name, takes)).found / tally.events
+                name: (counts := plays(name, takes)).found / counts.events
                 for name, takes in test.items()
             }
             for name, recall in recalls.items():
                 print(
-                    f"{name:15} {test[name][0][0].sound:15} {len(test[name]):3} clips  "
+                    f"{name:15} {test[name][0][0].sound:15} {len(test[name]):3} recordings  "
                     f"found {recall:4.0%}  {false[name].false:3} false an hour"
                 )
             print(

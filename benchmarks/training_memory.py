@@ -1,4 +1,4 @@
-"""Peak memory of `train gccaps` on as many 10 s clips as DCASE 2017 has, over its first steps."""
+"""Peak memory of `train gccaps` over its first steps, on as many recordings as DCASE 2017 has."""
 
 import os
 import time
@@ -16,10 +16,12 @@ CLIPS, CLASSES = 51_172, 17
 def main() -> None:
     with scratch_processes() as processes:
         data = processes.folder / "data"
-        soundfile.write(clip := processes.folder / "clip.wav", demo_scene()[:160_000], 16_000)
+        soundfile.write(
+            recording := processes.folder / "recording.wav", demo_scene()[:160_000], 16_000
+        )
         for number in range(CLIPS):
             (folder := data / f"class{number % CLASSES}").mkdir(parents=True, exist_ok=True)
-            (folder / f"{number}.wav").symlink_to(clip)
+            (folder / f"{number}.wav").symlink_to(recording)
         command = [
             *STREAMSED,
             "train",

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from streamsed.annotations.clips import Clip, Span
 from streamsed.annotations.label_files import (
     Entry,
-    clip_key,
     commonest_spellings,
     read_entries,
+    recording_key,
     require_entries,
 )
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.annotations.tables import plain
 from streamsed.audio.files import find_audio_files
 from streamsed.errors import StreamsedError, UsageError, unknown_name
@@ -33,28 +33,28 @@ _KINDS = ("event", "background", "room")
 _UNLABELLED_FOLDERS = {"_other": "event", "_background": "background", "_rooms": "room"}
 
 
-def read_dataset(path: Path, audio: Path | None = None) -> list[Clip]:
+def read_dataset(path: Path, audio: Path | None = None) -> list[Recording]:
     """Read a label file or a folder. `audio` is where the recordings are, if not beside the labels.
 
-    Clips whose audio is missing are listed too.
+    Recordings whose audio is missing are listed too.
     """
     if not path.exists():
-        raise UsageError(f"{path} does not exist; give a label file or a folder of clips")
+        raise UsageError(f"{path} does not exist; give a label file or a folder of recordings")
     if path.is_file():
         return _from_entries(require_entries(path), path, audio)
     for name in _TABLES:
         if (path / name).is_file():
             return read_dataset(path / name, audio or path)
-    recordings = find_audio_files(path)
-    tracks = {recording: track for recording in recordings if (track := _track_of(recording))}
-    clips = _from_tracks(tracks) if tracks else _from_folders(path, recordings)
-    if not any(clip.labels for clip in clips):
+    files = find_audio_files(path)
+    tracks = {file: track for file in files if (track := _track_of(file))}
+    recordings = _from_tracks(tracks) if tracks else _from_folders(path, files)
+    if not any(recording.labels for recording in recordings):
         raise UsageError(
-            f"{path} has no labelled clips; "
-            "give a label file, or put the clips in one folder per class, "
+            f"{path} has no labelled recordings; "
+            "give a label file, or put the recordings in one folder per class, "
             "or an Audacity label track beside each"
         )
-    return _in_one_case(clips)
+    return _in_one_case(recordings)
 
 
 def _track_of(recording: Path) -> Path | None:
@@ -64,45 +64,45 @@ def _track_of(recording: Path) -> Path | None:
     return next((track for track in tracks if track.is_file()), None)
 
 
-def _from_tracks(tracks: dict[Path, Path]) -> list[Clip]:
-    return [_clip(recording, read_entries(track)) for recording, track in tracks.items()]
+def _from_tracks(tracks: dict[Path, Path]) -> list[Recording]:
+    return [_recording(recording, read_entries(track)) for recording, track in tracks.items()]
 
 
-def _from_folders(root: Path, recordings: Sequence[Path]) -> list[Clip]:
-    clips = []
-    for recording in recordings:
+def _from_folders(root: Path, files: Sequence[Path]) -> list[Recording]:
+    recordings = []
+    for recording in files:
         folders = recording.relative_to(root).parts[:-1]
         split = "train"
         if len(folders) > 1 and folders[0].casefold() in _SPLITS:
             split, folders = _SPLITS[folders[0].casefold()], folders[1:]
         if folders and folders[0] in _UNLABELLED_FOLDERS:
-            clips.append(
-                Clip(
+            recordings.append(
+                Recording(
                     recording, split=split, kind=_UNLABELLED_FOLDERS[folders[0]], sound=folders[-1]
                 )
             )
         elif folders:
-            clips.append(
-                Clip(recording, (plain(folders[0]),), split=split, sound=plain(folders[0]))
+            recordings.append(
+                Recording(recording, (plain(folders[0]),), split=split, sound=plain(folders[0]))
             )
-    return clips
+    return recordings
 
 
-def _in_one_case(clips: list[Clip]) -> list[Clip]:
-    spelling = commonest_spellings(label for clip in clips for label in clip.labels)
+def _in_one_case(recordings: list[Recording]) -> list[Recording]:
+    spelling = commonest_spellings(label for recording in recordings for label in recording.labels)
     return [
         msgspec.structs.replace(
-            clip,
-            labels=tuple(spelling[label.casefold()] for label in clip.labels),
+            recording,
+            labels=tuple(spelling[label.casefold()] for label in recording.labels),
             spans=tuple(
-                span._replace(label=spelling[span.label.casefold()]) for span in clip.spans
+                span._replace(label=spelling[span.label.casefold()]) for span in recording.spans
             ),
         )
-        for clip in clips
+        for recording in recordings
     ]
 
 
-def _from_entries(entries: list[Entry], table: Path, audio: Path | None) -> list[Clip]:
+def _from_entries(entries: list[Entry], table: Path, audio: Path | None) -> list[Recording]:
     root = audio or table.parent
     if audio is None and root.name in ("meta", "metadata"):
         root = root.parent
@@ -110,10 +110,10 @@ def _from_entries(entries: list[Entry], table: Path, audio: Path | None) -> list
     for entry in entries:
         by_file[entry.file or table.name].append(entry)
     finder = _AudioFinder(root)
-    return [_clip(finder.find(file, rows[0]), rows) for file, rows in by_file.items()]
+    return [_recording(finder.find(file, rows[0]), rows) for file, rows in by_file.items()]
 
 
-def _clip(path: Path, entries: Sequence[Entry]) -> Clip:
+def _recording(path: Path, entries: Sequence[Entry]) -> Recording:
     fields = entries[0].fields if entries else {}
     split, kind = fields.get("split", "").casefold(), fields.get("kind", "").casefold() or "event"
     fold = fields.get("fold", "").removesuffix(".0").removesuffix(",0")
@@ -132,7 +132,7 @@ def _clip(path: Path, entries: Sequence[Entry]) -> Clip:
     doubtful = dict.fromkeys(
         entry.label for entry in entries if entry.label and entry.label not in labels
     )
-    return Clip(
+    return Recording(
         path,
         labels,
         tuple(Span(entry.label, *entry.times) for entry in certain if entry.times),
@@ -159,8 +159,8 @@ class _AudioFinder:
         if self._by_key is None:
             self._by_key = defaultdict(list)
             for path in find_audio_files(self._root):
-                self._by_key[clip_key(path.name)].append(path)
-        key = clip_key(file)
+                self._by_key[recording_key(path.name)].append(path)
+        key = recording_key(file)
         # DCASE's download script prefixes a Y; copies of ESC-50 may lack the class number.
         for candidate in (key, f"Y{key}", key.removesuffix(f"-{entry.fields.get('target')}")):
             found = self._by_key.get(candidate, [])

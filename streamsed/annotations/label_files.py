@@ -35,7 +35,7 @@ _LIST_OF_LABELS = "eventlabels"  # as in DCASE 2018 and later: Dog,Speech
 
 
 class Entry(NamedTuple):
-    """One row. It has no label for a clip without events, and no times for a clip-wide label."""
+    """One row. It has no label for a recording without events, and no times for a weak label."""
 
     row: Row
     file: str  # empty in an Audacity track
@@ -50,7 +50,7 @@ def read_entries(path: Path) -> list[Entry]:
     records = _json_records(path) if is_json else _table_records(read_table(path))
     entries = [_entry(row, fields) for row, fields in records]
     timed = [entry for entry in entries if entry.times]
-    # DCASE's weak labels give the clip's place in its video where the times would be.
+    # DCASE's weak labels give the recording's place in its video where the times would be.
     if all(e.times == place_in_video(e.file) for e in timed) and any(
         e.times and e.times[0] for e in timed
     ):
@@ -64,15 +64,15 @@ def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
     return {label.casefold(): label for label, _ in reversed(Counter(labels).most_common())}
 
 
-def clip_key(file: str) -> str:
+def recording_key(file: str) -> str:
     """What identifies a recording, whichever folder and format it is in."""
     name = plain(file).replace("\\", "/").rsplit("/", 1)[-1]
     return re.sub(r"\.[A-Za-z0-9]?[A-Za-z][A-Za-z0-9]{0,3}$", "", name)
 
 
 def place_in_video(file: str) -> tuple[float, float] | None:
-    """AudioSet's clips have their start and end in their name."""
-    found = re.search(r"_(\d+\.\d+)_(\d+\.\d+)$", clip_key(file))
+    """AudioSet's recordings have their start and end in their name."""
+    found = re.search(r"_(\d+\.\d+)_(\d+\.\d+)$", recording_key(file))
     return (float(found[1]), float(found[2])) if found else None
 
 
@@ -89,7 +89,7 @@ def _entry(row: Row, fields: dict[str, str]) -> Entry:
         raise row.error(f"the offset {offset} is before the onset {onset}; swap them")
     if not label:
         raise row.error("the label is missing; give one after the two times")
-    # In DCASE's files, 0 to 0 stands for "somewhere in the clip".
+    # In DCASE's files, 0 to 0 stands for "somewhere in the recording".
     return Entry(row, file, label, (onset, offset) if offset or onset else None, fields)
 
 
@@ -126,7 +126,7 @@ def _table_records(rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
 def _records_under(header: Row, rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
     names = [heading(cell) for cell in header.cells]
     fields = [_FIELDS.get(name, "") for name in names]
-    if "slicefilename" in names:  # UrbanSound8K's times are the clip's place in its original
+    if "slicefilename" in names:  # UrbanSound8K's times are the recording's place in its original
         fields = ["" if field in ("onset", "offset") else field for field in fields]
     for field, count in Counter(filter(None, fields)).items():
         if count > 1:
@@ -161,7 +161,7 @@ def _positional(row: Row, timed: bool) -> dict[str, str]:
         return {"file": cells[0], "label": cells[3]}
     if len(cells) == 2 and not timed:
         return {"file": cells[0], "label": cells[1]}
-    if len(cells) == 1 and clip_key(cells[0]) != plain(cells[0]):
+    if len(cells) == 1 and recording_key(cells[0]) != plain(cells[0]):
         return {"file": cells[0]}
     raise row.error(
         f"cannot tell the columns of {cells[:6]!r}; "
@@ -173,5 +173,5 @@ def _positional(row: Row, timed: bool) -> dict[str, str]:
 def require_entries(path: Path) -> list[Entry]:
     entries = read_entries(path)
     if not entries:
-        raise StreamsedError(f"{path} has no rows; give a label file with at least one clip")
+        raise StreamsedError(f"{path} has no rows; give a label file with at least one recording")
     return entries

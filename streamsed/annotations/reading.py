@@ -1,10 +1,10 @@
-"""Reading the audio of clips, of which some may be missing."""
+"""Reading the audio of recordings, of which some may be missing."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from streamsed.annotations.clips import Clip
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import Floats
 from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
@@ -15,13 +15,13 @@ log = logging.getLogger(__name__)
 _NAMES_SHOWN = 5
 
 
-def readable_clips(
-    clips: Sequence[Clip], description: str, skipped: list[str]
+def readable_recordings(
+    recordings: Sequence[Recording], description: str, skipped: list[str]
 ) -> Iterator[tuple[int, Floats]]:
-    """(index, samples) of each clip that can be read. `skipped` gets the reasons for the others."""
-    for index in progress(range(len(clips)), description):
+    """(index, samples) of each one that can be read. `skipped` gets the reasons for the others."""
+    for index in progress(range(len(recordings)), description):
         try:
-            samples = read_file(clips[index].path)
+            samples = read_file(recordings[index].path)
         except StreamsedError as error:
             skipped.append(str(error))
         else:
@@ -29,13 +29,13 @@ def readable_clips(
 
 
 def report_skipped(skipped: Sequence[str], listing: Path | None = None) -> None:
-    """Count the clips that were left out, and name them all in `listing` or else in the log."""
+    """Count those that were left out, and name them all in `listing` or else in the log."""
     if not skipped:
         return
     if listing:
         listing.write_text("\n".join(skipped) + "\n", errors="replace")
     log.warning(
-        "left out %d missing or unreadable clips%s",
+        "left out %d missing or unreadable recordings%s",
         len(skipped),
         f", all named in {listing}" if listing else "",
     )

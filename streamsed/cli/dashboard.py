@@ -13,8 +13,8 @@ def dashboard(
     client_key: options.ClientKey = None,
 ) -> None:
     """Watch one or more running daemons."""
-    from streamsed.dashboard.board import Board
     from streamsed.dashboard.screen import TOPICS, show
+    from streamsed.dashboard.state import DashboardState
     from streamsed.messages import DEFAULT_ENDPOINT
     from streamsed.outputs.subscriber import Subscriber
 
@@ -25,6 +25,6 @@ def dashboard(
     with contextlib.suppress(KeyboardInterrupt):
         show(
             Subscriber(endpoints, TOPICS, server_key, client_key),
-            Board(endpoints),
+            DashboardState(endpoints),
             threading.Event(),
         )

@@ -51,7 +51,7 @@ def detect(
     from streamsed.audio.files import expand_folders, read_blocks
     from streamsed.cli.settings import gather, open_pipeline
     from streamsed.detection.batch import detect_files
-    from streamsed.detection.interpreter import Reading
+    from streamsed.detection.scorer import Reading
 
     files = expand_folders(paths)
     if len(files) > 1 and (plot or format == "audacity"):

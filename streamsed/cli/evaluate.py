@@ -31,28 +31,30 @@ def evaluate(
     """Score a model, or a predictions file, against a reference."""
     from rich.console import Console
 
-    from streamsed.annotations.clips import labels_of
     from streamsed.annotations.datasets import read_dataset
+    from streamsed.annotations.recordings import labels_of
     from streamsed.cli.settings import gather, open_pipeline
     from streamsed.cli.subsets import in_folds, with_labels
-    from streamsed.evaluation import report, sides
+    from streamsed.evaluation import pairing, report
 
     if predictions and model:
         raise UsageError("give either --model or --predictions")
     everything = read_dataset(data, audio)
     split = split or (
-        "test" if not folds and any(clip.split == "test" for clip in everything) else None
+        "test" if not folds and any(recording.split == "test" for recording in everything) else None
     )
-    clips = [
-        clip
-        for clip in in_folds(with_labels(everything, labels), folds)
-        if clip.kind != "room" and split in (None, clip.split)
+    recordings = [
+        recording
+        for recording in in_folds(with_labels(everything, labels), folds)
+        if recording.kind != "room" and split in (None, recording.split)
     ]
-    if not clips:
-        raise UsageError("no clip of the reference is in that split and those folds; choose others")
+    if not recordings:
+        raise UsageError(
+            "no recording of the reference is in that split and those folds; choose others"
+        )
     best_labels: list[str] = []
     if predictions:
-        pairs = sides.pairs_from_predictions(predictions, everything, clips)
+        pairs = pairing.pairs_from_predictions(predictions, everything, recordings)
     else:
         chosen = gather(
             None,
@@ -62,10 +64,10 @@ def evaluate(
             threads=threads,
             sensitivity=sensitivity,
         )
-        pairs, best_labels = sides.pairs_from_model(open_pipeline(chosen), clips)
+        pairs, best_labels = pairing.pairs_from_model(open_pipeline(chosen), recordings)
     if labels:
         for _, system in pairs:
-            sides.keep_labels(system, labels_of(clips))
+            pairing.keep_labels(system, labels_of(recordings))
     figures = report.evaluate(pairs, best_labels)
     if format == "json":
         print(json.dumps(figures, indent=1))

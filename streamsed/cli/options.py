@@ -94,7 +94,7 @@ Audio = Annotated[
     Option("--audio", metavar="DIR", help="Where the recordings are, if not beside the labels."),
 ]
 Folds = Annotated[
-    str | None, Option("--folds", metavar="1,2", help="Only the clips of these folds.")
+    str | None, Option("--folds", metavar="1,2", help="Only the recordings of these folds.")
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The model folder to write.")]
 

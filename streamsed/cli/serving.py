@@ -140,8 +140,8 @@ def _on_hangup(
 @contextlib.contextmanager
 def _own_dashboard(daemon: Daemon, notice: str, recap: bool) -> Iterator[None]:
     """It has a socket to itself, so it needs no key and is not the awaited subscriber."""
-    from streamsed.dashboard.board import Board
     from streamsed.dashboard.screen import TOPICS, show
+    from streamsed.dashboard.state import DashboardState
     from streamsed.outputs.subscriber import Subscriber
 
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
@@ -149,12 +149,12 @@ def _own_dashboard(daemon: Daemon, notice: str, recap: bool) -> Iterator[None]:
     subscriber = Subscriber([_OWN_DASHBOARD], TOPICS, context=context)
     publisher.tick()
     daemon.add_output(publisher)
-    board, stop = Board([]), threading.Event()
-    board.notice = notice
+    state, stop = DashboardState([]), threading.Event()
+    state.notice = notice
 
     def watch() -> None:
         with contextlib.suppress(OSError):  # the terminal is gone
-            show(subscriber, board, stop)
+            show(subscriber, state, stop)
         daemon.stop()
 
     thread = daemon.start_thread("dashboard", watch)
@@ -164,7 +164,7 @@ def _own_dashboard(daemon: Daemon, notice: str, recap: bool) -> Iterator[None]:
         stop.set()
         thread.join(0.4)
     if recap:  # the screen vanishes when a recording ends
-        for event in reversed(board.recent):
+        for event in reversed(state.recent):
             print(
                 f"{event.source}  {event.onset:7.2f} to {event.offset:7.2f} s  "
                 f"{event.label} ({event.score:.2f})",

@@ -2,16 +2,16 @@
 
 import msgspec
 
-from streamsed.annotations.clips import Clip, labels_of
+from streamsed.annotations.recordings import Recording, labels_of
 from streamsed.cli.options import split_labels, split_list
 from streamsed.detection.selection import check_labels
 from streamsed.errors import UsageError, unknown_name
 
 
-def in_folds(clips: list[Clip], folds: str | None) -> list[Clip]:
+def in_folds(recordings: list[Recording], folds: str | None) -> list[Recording]:
     if folds is None:
-        return clips
-    known = {str(clip.fold) for clip in clips if clip.fold is not None}
+        return recordings
+    known = {str(recording.fold) for recording in recordings if recording.fold is not None}
     for fold in split_list(folds):
         if fold not in known:
             raise UsageError(
@@ -19,22 +19,22 @@ def in_folds(clips: list[Clip], folds: str | None) -> list[Clip]:
                 if known
                 else "this data has no folds; leave the flag out"
             )
-    return [clip for clip in clips if str(clip.fold) in split_list(folds)]
+    return [recording for recording in recordings if str(recording.fold) in split_list(folds)]
 
 
-def with_labels(clips: list[Clip], labels: str | None) -> list[Clip]:
-    """Without other labels, and without the clips that have only those."""
+def with_labels(recordings: list[Recording], labels: str | None) -> list[Recording]:
+    """Without other labels, and without the recordings that have only those."""
     if labels is None:
-        return clips
-    known = labels_of(clips)
+        return recordings
+    known = labels_of(recordings)
     wanted = split_labels(labels, known)
     check_labels(wanted, known)
     return [
         msgspec.structs.replace(
-            clip,
-            labels=tuple(label for label in clip.labels if label in wanted),
-            spans=tuple(span for span in clip.spans if span.label in wanted),
+            recording,
+            labels=tuple(label for label in recording.labels if label in wanted),
+            spans=tuple(span for span in recording.spans if span.label in wanted),
         )
-        for clip in clips
-        if not clip.labels or set(clip.labels) & set(wanted)
+        for recording in recordings
+        if not recording.labels or set(recording.labels) & set(wanted)
     ]

@@ -13,7 +13,7 @@ from streamsed.errors import StreamsedError, UsageError
 if TYPE_CHECKING:
     from streamsed.audio.conditioning import Floats
     from streamsed.detection.model import Model
-    from streamsed.training.teaching.examples import Recording
+    from streamsed.training.teaching.examples import NamedAudio
     from streamsed.training.teaching.report import Report
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def teach(
     from streamsed.audio.files import expand_folders, read_file
     from streamsed.detection.model import load_model
     from streamsed.training.teaching import teach as teaching
-    from streamsed.training.teaching.examples import Recording
+    from streamsed.training.teaching.examples import NamedAudio
 
     wanted, unwanted = _split_at_not(files or [])
     if not (wanted or record or (refine and unwanted)):
@@ -62,7 +62,7 @@ def teach(
     source = load_model(model or "home")
     teaching.check_request(source, name, refine, out)
     examples, refused = (
-        [Recording(str(file), read_file(file, channel)) for file in expand_folders(paths)]
+        [NamedAudio(str(file), read_file(file, channel)) for file in expand_folders(paths)]
         for paths in (wanted, unwanted)
     )
     room_tone = None
@@ -90,12 +90,12 @@ def _split_at_not(arguments: list[str]) -> tuple[list[Path], list[Path]]:
 
 def _record_examples(
     name: str, model: "Model", mic: str, channel: int | None, seconds: float
-) -> tuple["Floats", list["Recording"]]:
+) -> tuple["Floats", list["NamedAudio"]]:
     import numpy as np
 
     from streamsed.audio.conditioning import SAMPLE_RATE
     from streamsed.audio.microphone import Microphone
-    from streamsed.training.teaching.examples import Recording, find_examples
+    from streamsed.training.teaching.examples import NamedAudio, find_examples
 
     microphone = Microphone(mic, channel)
     microphone.check()
@@ -120,7 +120,7 @@ def _record_examples(
     room_tone = capture(
         "First the room alone. Press Enter, and keep quiet.", min(seconds, _ROOM_TONE_S)
     )
-    recordings: list[Recording] = []
+    recordings: list[NamedAudio] = []
     while (number := len(recordings) + 1) <= _RECORDED_EXAMPLES:
         samples = capture(
             f"Example {number} of {_RECORDED_EXAMPLES}. "
@@ -130,7 +130,7 @@ def _record_examples(
         if find_examples(samples, model.log_mel()) and np.abs(samples).max() > 1.5 * np.quantile(
             np.abs(room_tone), 0.9999
         ):
-            recordings.append(Recording(f"example {number}", samples))
+            recordings.append(NamedAudio(f"example {number}", samples))
         else:
             print("  Nothing stood out from the room. Try again, closer.", file=sys.stderr)
     return room_tone, recordings

@@ -48,14 +48,18 @@ def train(
     chosen = msgspec.structs.replace(
         chosen, epochs=epochs or chosen.epochs, seed=chosen.seed if seed is None else seed
     )
-    clips = with_labels(read_dataset(data, audio), labels)
-    held = in_folds(clips, validation_folds) if validation_folds else []
+    recordings = with_labels(read_dataset(data, audio), labels)
+    held = in_folds(recordings, validation_folds) if validation_folds else []
     if validation:
         held += with_labels(read_dataset(validation, audio), labels)
-    held_paths = {clip.path for clip in held}
-    clips = [clip for clip in in_folds(clips, folds) if clip.path not in held_paths]
-    clips += [
-        msgspec.structs.replace(clip, split="validation") for clip in held if clip.split != "test"
+    held_paths = {recording.path for recording in held}
+    recordings = [
+        recording for recording in in_folds(recordings, folds) if recording.path not in held_paths
+    ]
+    recordings += [
+        msgspec.structs.replace(recording, split="validation")
+        for recording in held
+        if recording.split != "test"
     ]
 
     for module in ("torch", "librosa", "onnx", "matplotlib"):
@@ -66,4 +70,4 @@ def train(
 
     if threads:
         torch.set_num_threads(threads)
-    run_training(chosen, clips, out, device or "auto")
+    run_training(chosen, recordings, out, device or "auto")

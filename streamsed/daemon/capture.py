@@ -12,8 +12,8 @@ from streamsed.audio.ring import GAP, Ring
 from streamsed.audio.source import Overflow, Source, SourceLostError
 from streamsed.detection.pipeline import END_OF_INPUT
 from streamsed.errors import StreamsedError
+from streamsed.logs import RateLimitedLog
 from streamsed.messages import State
-from streamsed.outputs.sparing_log import SparingLog
 
 SOURCE_LOST = "source_lost"
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 10.0
@@ -60,7 +60,7 @@ class Capture:
         self._silence_samples = silence_s * SAMPLE_RATE if silence_s and source.live else math.inf
         self._flat_samples = 0
         self._heard_at: float | None = None
-        self._log = SparingLog(log)
+        self._log = RateLimitedLog(log)
         self.state: tuple[State, str] = ("starting", "")
         self.failed = False
 

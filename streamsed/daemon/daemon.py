@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from streamsed.daemon.monitored_source import Dispatcher, MonitoredSource
 from streamsed.daemon.sources import MAX_SOURCES, NamedSource
-from streamsed.daemon.station import Hub, Station
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
-from streamsed.detection.announcer import new_run_id
 from streamsed.detection.engines.choice import Compute, open_engine
+from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.model import Model
 from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.outputs.outlet import Outlet, Output
-from streamsed.outputs.sparing_log import SparingLog
+from streamsed.logs import RateLimitedLog
+from streamsed.outputs.output_queue import Output, OutputQueue
 
 log = logging.getLogger(__name__)
 
@@ -44,20 +44,27 @@ class Daemon:
             raise UsageError(
                 f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
             )
-        self._hub = Hub(new_run_id())
-        self.run_id = self._hub.run
+        self._dispatcher = Dispatcher(new_run_id())
+        self.run_id = self._dispatcher.run
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._workers = Workers(
             open_engine(model, compute, len(sources)),
             model.spec,
-            self._hub,
+            self._dispatcher,
             len(sources),
             partial(self._requests.put, None),
         )
-        self._stations = [
-            Station(named, slot, model, rulebooks[named.name], self._hub, self._workers.mark_ready)
+        self._sources = [
+            MonitoredSource(
+                named,
+                slot,
+                model,
+                rulebooks[named.name],
+                self._dispatcher,
+                self._workers.mark_ready,
+            )
             for slot, named in enumerate(sources)
         ]
         self._stopping = False
@@ -66,13 +73,13 @@ class Daemon:
         self._threads: list[threading.Thread] = []
         self._systemd = Systemd()
         self._summary = ""
-        self._log = SparingLog(log)
+        self._log = RateLimitedLog(log)
 
     def add_output(self, output: Output) -> None:
-        self._hub.outlets.append(Outlet(output))
+        self._dispatcher.queues.append(OutputQueue(output))
 
     def dropped_messages(self) -> int:
-        return sum(outlet.dropped for outlet in self._hub.outlets)
+        return sum(output_queue.dropped for output_queue in self._dispatcher.queues)
 
     def stop(self) -> None:
         self._stopping = True
@@ -83,8 +90,8 @@ class Daemon:
         self._requests.put(action)
 
     def set_rules(self, rulebooks: Mapping[str, Rulebook]) -> None:
-        for station in self._stations:
-            station.next_rulebook = rulebooks[station.name]
+        for source in self._sources:
+            source.next_rulebook = rulebooks[source.name]
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -105,13 +112,13 @@ class Daemon:
 
     @property
     def failed_sources(self) -> list[str]:
-        return [station.name for station in self._stations if station.capture.failed]
+        return [source.name for source in self._sources if source.capture.failed]
 
     @property
     def lingers(self) -> bool:
         """Whether a thread is still stuck in a library, which can hang a normal exit."""
         return any(thread.is_alive() for thread in self._threads) or not all(
-            outlet.join(0) for outlet in self._hub.outlets
+            output_queue.join(0) for output_queue in self._dispatcher.queues
         )
 
     def run(self, may_begin: Callable[[], bool] = lambda: True) -> None:
@@ -124,11 +131,11 @@ class Daemon:
             self._beat()
             self._supervise(may_begin, poll_s=0.05)
             if not self._stopping:
-                for station in self._stations:
+                for source in self._sources:
                     self._threads.append(
                         self.start_thread(
-                            f"capture thread of {station.name}",
-                            partial(station.capture.run, self._stop_capture),
+                            f"capture thread of {source.name}",
+                            partial(source.capture.run, self._stop_capture),
                         )
                     )
                 self._systemd.notify("READY=1")
@@ -139,7 +146,7 @@ class Daemon:
             raise StreamsedError(self._failure)
 
     def _all_ended(self) -> bool:
-        return all(station.ended for station in self._stations)
+        return all(source.ended for source in self._sources)
 
     def _supervise(self, done: Callable[[], bool], poll_s: float) -> None:
         interval_s = min(_STATUS_INTERVAL_S, self._systemd.watchdog_s / 2 or _STATUS_INTERVAL_S)
@@ -167,12 +174,10 @@ class Daemon:
                     self._systemd.notify("WATCHDOG=1")
 
     def _beat(self) -> None:
-        for station in self._stations:
-            station.publish_status()
+        for source in self._sources:
+            source.publish_status()
         losses = {
-            station.name: lost_s
-            for station in self._stations
-            if (lost_s := station.take_dropped_s())
+            source.name: lost_s for source in self._sources if (lost_s := source.take_dropped_s())
         }
         if losses:
             where = next(iter(losses)) if len(losses) == 1 else f"{len(losses)} sources"
@@ -181,7 +186,7 @@ class Daemon:
                 f"dropped {sum(losses.values()):.1f} s of audio from {where}; "
                 "if this goes on, the machine is too busy",
             )
-        states = Counter(station.capture.state[0] for station in self._stations)
+        states = Counter(source.capture.state[0] for source in self._sources)
         if (
             summary := ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         ) != self._summary:
@@ -191,15 +196,15 @@ class Daemon:
     def _shut_down(self) -> None:
         self._systemd.notify("STOPPING=1")
         self._stop_capture.set()
-        for station in self._stations:
-            station.ring.close(SHUTDOWN, keep=2 * self._slice_samples)
+        for source in self._sources:
+            source.ring.close(SHUTDOWN, keep=2 * self._slice_samples)
         deadline = time.monotonic() + _DRAIN_S
         while not self._all_ended() and not self._failure and time.monotonic() < deadline:
             time.sleep(0.005)
         self._workers.close()
-        for station in self._stations:
-            station.abandon("error" if self._failure else SHUTDOWN)
-            station.publish_status()
+        for source in self._sources:
+            source.abandon("error" if self._failure else SHUTDOWN)
+            source.publish_status()
         self.close_outputs()
         deadline = time.monotonic() + 0.1
         for thread in self._threads:
@@ -207,13 +212,13 @@ class Daemon:
 
     def close_outputs(self) -> None:
         deadline = time.monotonic() + _OUTPUTS_S
-        for outlet in self._hub.outlets:
-            outlet.finish()
-        for outlet in self._hub.outlets:
+        for output_queue in self._dispatcher.queues:
+            output_queue.finish()
+        for output_queue in self._dispatcher.queues:
             # When a replay simply ends, a slow reader of its results still gets them all.
             while (
-                not outlet.join(deadline - time.monotonic())
-                and outlet.output.patient
+                not output_queue.join(deadline - time.monotonic())
+                and output_queue.output.patient
                 and not self._stopping
             ):
                 deadline = time.monotonic() + 0.1

@@ -11,18 +11,18 @@ import numpy as np
 
 from streamsed.audio.conditioning import Floats
 from streamsed.audio.ring import Break
-from streamsed.daemon.station import Hub, Station
+from streamsed.daemon.monitored_source import Dispatcher, MonitoredSource
 from streamsed.detection.engines.base import Engine
 from streamsed.detection.model import Spec
 from streamsed.detection.slicer import Block, Slicer
-from streamsed.outputs.outlet import Audio
+from streamsed.outputs.output_queue import Audio
 
 _MANY_SOURCES = 16
 _GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0004, 0.05
 
 
 class Job(NamedTuple):
-    station: Station
+    source: MonitoredSource
     block: Block
     samples: Floats | None
     closing: Break | None  # what follows the block
@@ -37,13 +37,23 @@ class Workers:
     """
 
     def __init__(
-        self, engine: Engine, spec: Spec, hub: Hub, sources: int, on_source_end: Callable[[], None]
+        self,
+        engine: Engine,
+        spec: Spec,
+        dispatcher: Dispatcher,
+        sources: int,
+        on_source_end: Callable[[], None],
     ) -> None:
-        self._engine, self._spec, self._hub, self._on_source_end = engine, spec, hub, on_source_end
+        self._engine, self._spec, self._dispatcher, self._on_source_end = (
+            engine,
+            spec,
+            dispatcher,
+            on_source_end,
+        )
         self._slice_samples = spec.slice_samples
         # Simple queues and bare locks, which are written in C: a Condition is Python.
-        self._ready: queue.SimpleQueue[Station | None] = queue.SimpleQueue()
-        self._queued: set[Station] = set()  # which bounds `_ready`
+        self._ready: queue.SimpleQueue[MonitoredSource | None] = queue.SimpleQueue()
+        self._queued: set[MonitoredSource] = set()  # which bounds `_ready`
         self._rounds: queue.SimpleQueue[list[Job] | None] = queue.SimpleQueue()
         self._round_waiting = threading.Lock()  # held while there is one in `_rounds`
         self._closed = False
@@ -52,10 +62,10 @@ class Workers:
         self._gather_s = gather_s if sources >= _MANY_SOURCES else 0.0
         self._busy_since: dict[str, float] = {}
 
-    def mark_ready(self, station: Station) -> None:
-        if station not in self._queued:
-            self._queued.add(station)
-            self._ready.put(station)
+    def mark_ready(self, source: MonitoredSource) -> None:
+        if source not in self._queued:
+            self._queued.add(source)
+            self._ready.put(source)
 
     def close(self) -> None:
         self._closed = True
@@ -68,11 +78,11 @@ class Workers:
 
     def extract_features(self) -> None:
         most_slices = self._engine.max_slices
-        while stations := self._ready_stations():
+        while sources := self._ready_sources():
             self._busy_since["features"] = time.monotonic()
             # Each source's share shrinks as more are waiting, which keeps a round short.
-            share = max(most_slices // len(stations), min(4, most_slices // 4))
-            jobs = _next_jobs(stations, share * self._slice_samples)
+            share = max(most_slices // len(sources), min(4, most_slices // 4))
+            jobs = _next_jobs(sources, share * self._slice_samples)
             del self._busy_since["features"]
             if jobs:
                 self._round_waiting.acquire()
@@ -95,58 +105,60 @@ class Workers:
                     self._step(group[start : start + size])
             for job in jobs:
                 if job.closing:
-                    self._break_off(job.station, job.closing, job.last)
+                    self._break_off(job.source, job.closing, job.last)
             del self._busy_since["inference"]
 
-    def _ready_stations(self) -> list[Station]:
+    def _ready_sources(self) -> list[MonitoredSource]:
         """Wait for a round's worth, in order of arrival. Empty once closed."""
         arrivals = [self._ready.get()]
         if self._gather_s and self._ready.qsize() < self._engine.max_slices:
             time.sleep(self._gather_s)
         for _ in range(min(self._ready.qsize(), self._engine.max_slices - 1)):
             arrivals.append(self._ready.get())
-        # Two threads can queue a station at once, and it must be in a round only once.
-        stations = list(dict.fromkeys(filter(None, arrivals)))
-        self._queued.difference_update(stations)  # before their rings are read, so none is missed
-        return [] if self._closed else stations
+        # Two threads can queue a source at once, and it must be in a round only once.
+        sources = list(dict.fromkeys(filter(None, arrivals)))
+        self._queued.difference_update(sources)  # before their rings are read, so none is missed
+        return [] if self._closed else sources
 
     def _prepare(self, job: Job) -> None:
-        station = job.station
-        if station.next_rulebook is not station.interpreter.rulebook:
-            station.publish_changes(station.interpreter.set_rules(station.next_rulebook))
+        source = job.source
+        if source.next_rulebook is not source.interpreter.rulebook:
+            source.publish_changes(source.interpreter.set_rules(source.next_rulebook))
         if job.samples is not None:
-            with self._hub.lock:
-                self._hub.put(Audio(station.name, station.interpreter.heard_samples, job.samples))
+            with self._dispatcher.lock:
+                self._dispatcher.put(
+                    Audio(source.name, source.interpreter.heard_samples, job.samples)
+                )
 
     def _step(self, jobs: list[Job]) -> None:
-        slots = [job.station.slot for job in jobs]
+        slots = [job.source.slot for job in jobs]
         answer = self._engine.step(
             slots,
             np.array([job.block.log_mel for job in jobs]),
             np.array([job.block.valid for job in jobs]),
         )
         for job, outputs, embedding in zip(jobs, *answer, strict=True):
-            job.station.publish_reading(job.station.interpreter.push(job.block, outputs, embedding))
+            job.source.publish_reading(job.source.interpreter.push(job.block, outputs, embedding))
 
-    def _break_off(self, station: Station, closing: Break, last: bool) -> None:
-        station.publish_changes(station.interpreter.flush(closing.reason))
-        station.interpreter.reset(closing.resume_sample)
-        self._engine.reset(station.slot)
+    def _break_off(self, source: MonitoredSource, closing: Break, last: bool) -> None:
+        source.publish_changes(source.interpreter.flush(closing.reason))
+        source.interpreter.reset(closing.resume_sample)
+        self._engine.reset(source.slot)
         if last:
-            station.ended = True
+            source.ended = True
             self._on_source_end()
 
 
-def _next_jobs(stations: list[Station], most_samples: int) -> list[Job]:
+def _next_jobs(sources: list[MonitoredSource], most_samples: int) -> list[Job]:
     jobs, arrived = [], []
-    for station in stations:
-        item = station.ring.read(most_samples)
+    for source in sources:
+        item = source.ring.read(most_samples)
         if isinstance(item, Break):
-            jobs.append(Job(station, station.slicer.flush(), None, item, station.ring.finished))
+            jobs.append(Job(source, source.slicer.flush(), None, item, source.ring.finished))
         elif item is not None:
-            arrived.append((station, item))
-    blocks = Slicer.push_together([(station.slicer, samples) for station, samples in arrived])
+            arrived.append((source, item))
+    blocks = Slicer.push_together([(source.slicer, samples) for source, samples in arrived])
     return jobs + [
-        Job(station, block, samples, None, False)
-        for (station, samples), block in zip(arrived, blocks, strict=True)
+        Job(source, block, samples, None, False)
+        for (source, samples), block in zip(arrived, blocks, strict=True)
     ]

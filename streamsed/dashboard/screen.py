@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.live import Live
 
-from streamsed.dashboard.board import Board
+from streamsed.dashboard.state import DashboardState
 from streamsed.dashboard.view import render
 from streamsed.outputs.subscriber import Subscriber
 from streamsed.terminal import redacted
@@ -24,7 +24,7 @@ TOPICS = ("event/", "status/", "scores/")
 _FRAME_S = 0.16
 
 
-def show(subscriber: Subscriber, board: Board, stop: threading.Event) -> None:
+def show(subscriber: Subscriber, state: DashboardState, stop: threading.Event) -> None:
     console = Console()
     coloured = not console.no_color and console.color_system in ("256", "truecolor")
     screen = Live(
@@ -34,28 +34,28 @@ def show(subscriber: Subscriber, board: Board, stop: threading.Event) -> None:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with contextlib.closing(subscriber), _held_log(board), _keyboard() as quit_pressed, screen:
+    with contextlib.closing(subscriber), _held_log(state), _keyboard() as quit_pressed, screen:
         while not stop.is_set() and not quit_pressed():
             began = time.monotonic()
-            _catch_up(subscriber, board)
-            screen.update(render(board, *console.size, began, coloured), refresh=True)
+            _catch_up(subscriber, state)
+            screen.update(render(state, *console.size, began, coloured), refresh=True)
             stop.wait(max(_FRAME_S / 2, began + _FRAME_S - time.monotonic()))
-        _catch_up(subscriber, board)
+        _catch_up(subscriber, state)
 
 
-def _catch_up(subscriber: Subscriber, board: Board) -> None:
+def _catch_up(subscriber: Subscriber, state: DashboardState) -> None:
     for endpoint, message in subscriber.receive(0):
-        board.update(endpoint, message, time.monotonic())
+        state.update(endpoint, message, time.monotonic())
 
 
 @contextlib.contextmanager
-def _held_log(board: Board) -> Iterator[None]:
+def _held_log(state: DashboardState) -> Iterator[None]:
     """Log lines show in the header, and are written out once the screen is given back."""
     records: deque[logging.LogRecord] = deque(maxlen=100)
 
     def hold(record: logging.LogRecord) -> bool:
         records.append(record)
-        board.notice = redacted(record.getMessage())
+        state.notice = redacted(record.getMessage())
         return False
 
     handlers = list(logging.getLogger("streamsed").handlers)

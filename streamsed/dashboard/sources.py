@@ -6,7 +6,7 @@ from rich.style import Style
 from rich.text import Text
 
 from streamsed.dashboard import widgets
-from streamsed.dashboard.board import SourceView
+from streamsed.dashboard.state import SourceView
 from streamsed.dashboard.widgets import DIM, LABEL_WIDTH, WARNING, Line, cell, label_style
 from streamsed.messages import Scores
 from streamsed.terminal import printable

@@ -1,4 +1,4 @@
-"""Laying the board out for a terminal of any size."""
+"""Laying the state out for a terminal of any size."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,8 +10,8 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from streamsed.dashboard.board import Board, SourceView
 from streamsed.dashboard.sources import source_line, source_panel
+from streamsed.dashboard.state import DashboardState, SourceView
 from streamsed.dashboard.widgets import DIM, LABEL_WIDTH, WARNING, Line, cell, label_style, panel
 from streamsed.messages import Offset, Onset
 from streamsed.terminal import printable
@@ -21,33 +21,33 @@ _MIN_PANEL_WIDTH = 70
 
 
 def render(
-    board: Board, width: int, height: int, now: float, coloured: bool = True
+    state: DashboardState, width: int, height: int, now: float, coloured: bool = True
 ) -> RenderableType:
     if width < 50 or height < 12:
         return Text("Enlarge the window: the dashboard needs 50 by 12.")
-    views = sorted(board.sources.values(), key=lambda view: (view.endpoint, view.name))
+    views = sorted(state.sources.values(), key=lambda view: (view.endpoint, view.name))
     banners = [
         f"Waiting for a daemon at {endpoint}. Start one with: streamsed listen"
-        for endpoint in board.unheard_endpoints[:3]
+        for endpoint in state.unheard_endpoints[:3]
     ]
     events_height = min(10, max(5, height // 5 + 1))
     room = height - 1 - len(banners) - events_height
     return Group(
-        _header(board, width),
+        _header(state, width),
         *(
             SegmentLines([[cell(f" {banner}", width, WARNING)]], new_lines=True)
             for banner in banners
         ),
-        _sources(views, len(board.endpoints) > 1, width, room, now, coloured),
-        _events(board, views, width, events_height),
+        _sources(views, len(state.endpoints) > 1, width, room, now, coloured),
+        _events(state, views, width, events_height),
     )
 
 
-def _header(board: Board, width: int) -> RenderableType:
+def _header(state: DashboardState, width: int) -> RenderableType:
     right = f"  q quits  {datetime.now():%H:%M:%S} "
     line = [
         Segment(" streamsed  ", Style(color="#ffaf87", bold=True)),
-        cell(board.notice, width - 12 - len(right), DIM),
+        cell(state.notice, width - 12 - len(right), DIM),
         Segment(right, DIM),
     ]
     return SegmentLines([line], new_lines=True)
@@ -84,7 +84,9 @@ def _sources(
     return panel(lines, width, height, Text(f"{len(views)} sources", "bold default"))
 
 
-def _events(board: Board, views: Sequence[SourceView], width: int, height: int) -> RenderableType:
+def _events(
+    state: DashboardState, views: Sequence[SourceView], width: int, height: int
+) -> RenderableType:
     def describe(event: Onset | Offset, until_s: float) -> Line:
         source = f"  {printable(event.source)}" if len(views) > 1 else f"  score {event.score:.2f}"
         style = label_style(event.label, bold=isinstance(event, Onset))
@@ -101,7 +103,7 @@ def _events(board: Board, views: Sequence[SourceView], width: int, height: int) 
     ]
     recent = [
         [Segment(f"{clock_time(offset.onset_time)} ", DIM), *describe(offset, offset.offset)]
-        for offset in list(board.recent)[:height]
+        for offset in list(state.recent)[:height]
     ]
     left = (width - 7) // 2 if width >= 100 else (width - 12) // 2
     if width < 100 and len(views) <= 1:

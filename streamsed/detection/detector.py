@@ -9,8 +9,8 @@ import numpy.typing as npt
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner, Floats
 from streamsed.audio.files import read_blocks
-from streamsed.detection.announcer import Announcer, new_run_id
 from streamsed.detection.engines.choice import Compute, Device, EngineName
+from streamsed.detection.message_builder import MessageBuilder, new_run_id
 from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import Event, Pipeline
 from streamsed.detection.rules import Sensitivity
@@ -73,13 +73,13 @@ class Detector:
             )
         conditioned = self._conditioner.push(array)
         self._pushed_s += len(array) / sample_rate
-        return self._announce(self._changes(conditioned))
+        return self._build(self._changes(conditioned))
 
     def flush(self) -> list[Onset | Offset]:
         """End the stream, closing every open event. The next sample is at 0 s again."""
         changes = self._changes(self._conditioner.flush()) if self._conditioner else []
         readings, closing = self._pipeline.flush()
-        messages = self._announce(
+        messages = self._build(
             [*changes, *(c for reading in readings for c in reading.changes), *closing]
         )
         self.reset()
@@ -89,14 +89,14 @@ class Detector:
         """Drop the stream, and its open events with it."""
         self._pipeline.reset()
         self._conditioner = None
-        self._announcer = Announcer("detector", new_run_id())
+        self._builder = MessageBuilder("detector", new_run_id())
         self._pushed_s = 0.0
 
     def _changes(self, samples: Floats) -> list[Change]:
         return [change for reading in self._pipeline.push(samples) for change in reading.changes]
 
-    def _announce(self, changes: list[Change]) -> list[Onset | Offset]:
-        return [self._announcer.announce(change, self._pushed_s) for change in changes]
+    def _build(self, changes: list[Change]) -> list[Onset | Offset]:
+        return [self._builder.build(change, self._pushed_s) for change in changes]
 
 
 def detect(

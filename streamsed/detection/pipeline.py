@@ -6,8 +6,8 @@ import msgspec
 
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.engines.choice import Compute, open_engine
-from streamsed.detection.interpreter import Interpreter, Reading
 from streamsed.detection.model import Model
+from streamsed.detection.scorer import Interpreter, Reading
 from streamsed.detection.selection import Rulebook
 from streamsed.detection.slicer import Block, Slicer
 from streamsed.detection.tracker import Change

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsed.annotations.clips import Span
+from streamsed.annotations.recordings import Span
 
 SEGMENT_S = 1.0
 COLLAR_S = 0.2

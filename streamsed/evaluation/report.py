@@ -9,7 +9,7 @@ from rich.text import Text
 
 from streamsed.evaluation import metrics
 from streamsed.evaluation.metrics import Pair
-from streamsed.evaluation.sides import respell
+from streamsed.evaluation.pairing import respell
 from streamsed.terminal import printable
 
 

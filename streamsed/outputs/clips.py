@@ -13,7 +13,7 @@ from msgspec import Meta
 from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.messages import Edge, Offset, Onset
 from streamsed.outputs.history import data_folder
-from streamsed.outputs.outlet import Audio, Item, Output
+from streamsed.outputs.output_queue import Audio, Item, Output
 from streamsed.textfiles import Settings
 
 _BACKLOG_S = 15  # how long after its onset an event can be published

@@ -14,7 +14,7 @@ import platformdirs
 from streamsed.errors import StreamsedError
 from streamsed.messages import Edge, Offset, Onset, Status
 from streamsed.outputs.locks import try_lock
-from streamsed.outputs.outlet import Item, Output
+from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 SCHEMA_VERSION = 1

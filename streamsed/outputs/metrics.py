@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from streamsed.errors import StreamsedError
 from streamsed.messages import Onset, Status
-from streamsed.outputs.outlet import Item, Output
+from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 

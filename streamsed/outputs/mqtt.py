@@ -16,10 +16,10 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from streamsed.errors import UsageError
+from streamsed.logs import RateLimitedLog
 from streamsed.messages import Edge, Offset, Onset, Status
 from streamsed.outputs.home_assistant import SourceTopics, device_prefix, slug
-from streamsed.outputs.outlet import Item, Output
-from streamsed.outputs.sparing_log import SparingLog
+from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Mqtt(Output):
         self._found: deque[str] = deque(maxlen=_MAX_UNSENT)
         self._queued = self._written = 0
         self._resend = False
-        self._log = SparingLog(log)
+        self._log = RateLimitedLog(log)
         self._client = paho.Client(
             CallbackAPIVersion.VERSION2, client_id=f"streamsed-{secrets.token_hex(6)}"
         )

@@ -14,7 +14,7 @@ from streamsed import messages
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.outputs.curve import read_key_pair, read_public_key
 from streamsed.outputs.locks import try_lock
-from streamsed.outputs.outlet import Item, Output
+from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 log = logging.getLogger(__name__)

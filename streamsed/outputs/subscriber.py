@@ -13,7 +13,7 @@ from streamsed import messages
 from streamsed.errors import UsageError
 from streamsed.messages import Message, Offset, Onset, Status
 from streamsed.outputs.curve import read_key_pair, read_public_key
-from streamsed.outputs.mender import Mender
+from streamsed.outputs.event_recovery import EventRecovery
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +47,11 @@ class Subscriber:
         self._topics = topics
         self._poller = zmq.Poller()
         self._sockets: dict[str, zmq.Socket[bytes]] = {}
-        self._menders = {endpoint: Mender() for endpoint in endpoints}
+        self._recoveries = {endpoint: EventRecovery() for endpoint in endpoints}
         self._renew_at: dict[str, float] = {}
         self.quiet: set[str] = set()  # the endpoints that have sent nothing for a while
         try:
-            for endpoint in self._menders:
+            for endpoint in self._recoveries:
                 self._connect(endpoint)
         except BaseException:
             self.close()
@@ -62,18 +62,20 @@ class Subscriber:
         ready = dict(self._poller.poll(round(1000 * timeout_s)))
         received = []
         for endpoint, socket in list(self._sockets.items()):
-            mender = self._menders[endpoint]
+            recovery = self._recoveries[endpoint]
             arrived = self._drain(socket) if socket in ready else []
             if arrived:
                 self._renew_at[endpoint] = time.monotonic() + QUIET_S
                 self.quiet.discard(endpoint)
                 received += [
-                    (endpoint, mended) for message in arrived for mended in mender.push(message)
+                    (endpoint, recovered)
+                    for message in arrived
+                    for recovered in recovery.push(message)
                 ]
             elif time.monotonic() > self._renew_at[endpoint]:
                 # ZeroMQ never retries after a protocol error, nor notices a stalled relay.
                 self.quiet.add(endpoint)
-                received += [(endpoint, offset) for offset in mender.flush()]
+                received += [(endpoint, offset) for offset in recovery.flush()]
                 self._connect(endpoint)
         return received
 

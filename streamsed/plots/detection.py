@@ -7,8 +7,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from streamsed.detection.interpreter import Reading
 from streamsed.detection.pipeline import Event
+from streamsed.detection.scorer import Reading
 from streamsed.errors import UsageError
 from streamsed.terminal import printable
 

@@ -66,7 +66,7 @@ def frame_power(samples: Floats, hop: int = ENERGY_HOP) -> Floats:
 
 
 def sounding(power: Floats) -> Flags:
-    """The frames of a clip that hold its sound: near its peak, and clear of its own noise."""
+    """The frames of a recording that hold its sound: near its peak, and clear of its own noise."""
     smooth = np.convolve(power, np.ones(3) / 3)[1:-1]
     peak, noise = smooth.max(), np.percentile(smooth, 10)
     flags: Flags = smooth >= max(peak / 100, min(4 * noise, peak / 16))
@@ -84,6 +84,6 @@ def runs(flags: Flags, bridge: int = 0) -> list[tuple[int, int]]:
 
 
 def at_level(samples: Floats, level_dbfs: float) -> Floats:
-    """Scale a clip so that its sounding part has this RMS level."""
+    """Scale a recording so that its sounding part has this RMS level."""
     power = frame_power(samples)
     return samples * float(10 ** (level_dbfs / 20) / np.sqrt(power[sounding(power)].mean()))

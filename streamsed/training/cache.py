@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from streamsed.annotations.clips import Clip
+from streamsed.annotations.recordings import Recording
 
 
 def cache_root() -> Path:
@@ -36,7 +36,7 @@ def cached_folder(name: str, key: object, build: Callable[[Path], None]) -> Path
     return folder
 
 
-def file_stamps(clips: Iterable[Clip]) -> list[tuple[int, int] | None]:
-    """A cache key that changes when a clip is edited, removed or downloaded at last."""
-    stats = (clip.path.stat() if clip.path.exists() else None for clip in clips)
+def file_stamps(recordings: Iterable[Recording]) -> list[tuple[int, int] | None]:
+    """A cache key that changes when a recording is edited, removed or downloaded at last."""
+    stats = (recording.path.stat() if recording.path.exists() else None for recording in recordings)
     return [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]

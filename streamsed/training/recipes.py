@@ -78,15 +78,15 @@ class SceneTraining(Settings, frozen=True):
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
     left_out: tuple[str, ...] = ()  # data sets, by their folders' names, to validate on whole
-    refit_epochs: Annotated[int, Meta(ge=0)] = 0  # on every clip, once the rules are fitted
-    pooled_sounds: tuple[str, ...] = ()  # finer classes whose clips have nothing in common
+    refit_epochs: Annotated[int, Meta(ge=0)] = 0  # on every recording, once the rules are fitted
+    pooled_sounds: tuple[str, ...] = ()  # finer classes whose recordings have nothing in common
     teachers: Teachers = Teachers()
     synthesised: tuple[Synthesised, ...] = ()
     packaged: tuple[Packaged, ...] = ()
 
 
-class ClipTraining(Settings, frozen=True):
-    """The paper's training: one set of labels for each whole clip."""
+class WeakLabelTraining(Settings, frozen=True):
+    """The paper's training: one set of labels for each whole recording."""
 
     rule: Rule
     decay: Positive = 0.9
@@ -103,7 +103,7 @@ class Recipe(Settings, frozen=True):
     seed: Annotated[int, Meta(ge=0)] = 0
     validation_share: Share = 0.15
     scenes: SceneTraining | None = None
-    clips: ClipTraining | None = None
+    clips: WeakLabelTraining | None = None
     labels: dict[str, LabelSettings] = {}
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Recordings with known events, mixed from clips as waveforms, to validate and test on."""
+"""Recordings with known events, mixed from recordings as waveforms, to validate and test on."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.synthesis.decoys import coloured_noise
 from streamsed.synthesis.signals import Random
@@ -20,9 +20,9 @@ from streamsed.training.acoustics import (
     sounding,
 )
 
-Take = tuple[Clip, Floats]
+Take = tuple[Recording, Floats]
 
-_PAUSE_S = 1.5  # a longer one splits a clip into two events
+_PAUSE_S = 1.5  # a longer one splits a recording into two events
 
 
 class Soundscape(NamedTuple):
@@ -32,24 +32,24 @@ class Soundscape(NamedTuple):
 
 
 class Palette:
-    """Decoded clips, sorted by the part that they can play."""
+    """Decoded recordings, sorted by the part that they can play."""
 
     def __init__(self, takes: Sequence[Take]) -> None:
         self.labelled: dict[str, list[Take]] = defaultdict(list)
         self.unlabelled: list[Take] = []
         self.backgrounds: list[Take] = []
         self.rooms: list[Floats] = []
-        for clip, samples in takes:
-            if clip.kind == "room":
+        for recording, samples in takes:
+            if recording.kind == "room":
                 self.rooms.append(samples)
             elif len(samples) < SAMPLE_RATE // 20 or not samples.std() > 0:
                 continue
-            elif clip.kind == "background":
-                self.backgrounds.append((clip, samples))
-            elif clip.labels:
-                self.labelled[clip.labels[0]].append((clip, samples))
+            elif recording.kind == "background":
+                self.backgrounds.append((recording, samples))
+            elif recording.labels:
+                self.labelled[recording.labels[0]].append((recording, samples))
             else:
-                self.unlabelled.append((clip, samples))
+                self.unlabelled.append((recording, samples))
 
 
 def pick(takes: Sequence[Take], rng: Random) -> Take:
@@ -66,7 +66,7 @@ def compose(
     background_dbfs: tuple[float, float] = (-62, -36),
     most: int = 1000,
 ) -> Soundscape:
-    """Up to `most` clips from `draw`, in turn over a background; half of the time in a room."""
+    """Up to `most` sounds from `draw`, in turn over a background; half of the time in a room."""
     length = round(duration_s * SAMPLE_RATE)
     floor_dbfs = rng.uniform(*background_dbfs)
     room = (
@@ -77,9 +77,9 @@ def compose(
     events: list[Span] = []
     maybes: list[Span] = []
     if palette.backgrounds:
-        clip, loop = pick(palette.backgrounds, rng)
+        recording, loop = pick(palette.backgrounds, rng)
         loop = np.roll(np.concatenate([loop, loop[::-1]]), -rng.integers(len(loop)))
-        maybes += [Span(label, 0, duration_s) for label in clip.labels + clip.may_contain]
+        maybes += [Span(label, 0, duration_s) for label in recording.labels + recording.may_contain]
     else:
         loop = coloured_noise(rng, duration_s, 1).astype(np.float32)
     mix = np.resize(loop, length) * float(10 ** (floor_dbfs / 20) / loop.std())
@@ -87,7 +87,7 @@ def compose(
     for _ in range(most):
         if start_s >= duration_s - 1:
             break
-        clip, samples = draw()
+        recording, samples = draw()
         dry = _excerpt(samples, min(6, duration_s - start_s), rng)
         wet = at_level(
             dry if room is None else reverberate(dry, room), floor_dbfs + rng.uniform(*snr_db)
@@ -98,9 +98,11 @@ def compose(
         for first, end in runs(sounding(frame_power(dry)), round(_PAUSE_S / ENERGY_HOP_S)):
             events += [
                 Span(label, start_s + first * ENERGY_HOP_S, start_s + end * ENERGY_HOP_S)
-                for label in clip.labels
+                for label in recording.labels
             ]
-        maybes += [Span(label, start_s, end_s) for label in clip.labels + clip.may_contain]
+        maybes += [
+            Span(label, start_s, end_s) for label in recording.labels + recording.may_contain
+        ]
         start_s = end_s + rng.uniform(*pause_s)
     return Soundscape(mix / max(1, float(np.abs(mix).max())), events, maybes)
 

@@ -1,4 +1,4 @@
-"""`streamsed train`: a recipe and clips in, a model folder out."""
+"""`streamsed train`: a recipe and recordings in, a model folder out."""
 
 import logging
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import torch
 
-from streamsed.annotations.clips import Clip, hold_out, labels_of
+from streamsed.annotations.recordings import Recording, hold_out, labels_of
 from streamsed.detection.features import LogMel, design_filters
 from streamsed.detection.model import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
 from streamsed.errors import UsageError
@@ -15,54 +15,56 @@ from streamsed.messages import check_name
 from streamsed.networks.network import Network
 from streamsed.plots.history import plot_history
 from streamsed.training.cache import digest
-from streamsed.training.clips.trainer import train_on_clips
 from streamsed.training.recipes import Recipe
 from streamsed.training.run import Run
 from streamsed.training.saving import save_model
 from streamsed.training.scenes.excerpts import cut_at_labels
-from streamsed.training.scenes.packages import packaged_clips
+from streamsed.training.scenes.packages import packaged_recordings
 from streamsed.training.scenes.trainer import train_on_scenes
 from streamsed.training.teaching.negatives import write_negatives
+from streamsed.training.weak_labels.trainer import train_on_recordings
 
 log = logging.getLogger(__name__)
 
 
-def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto") -> None:
-    """Clips of the `test` split are never used. Without a `validation` split, one is held out."""
-    _check(recipe, clips, out)
+def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: str = "auto") -> None:
+    """The `test` split is never used. Without a `validation` split, one is held out."""
+    _check(recipe, recordings, out)
     torch.set_flush_denormal(True)  # decayed weights would otherwise slow a CPU severalfold
     log_mel = LogMel(recipe.features, design_filters(recipe.features))
     with Run(out, device) as run:
-        kept = [clip for clip in clips if clip.split == "train"]
-        held = [clip for clip in clips if clip.split == "validation"]
-        stylised: list[Clip] = []
+        kept = [recording for recording in recordings if recording.split == "train"]
+        held = [recording for recording in recordings if recording.split == "validation"]
+        stylised: list[Recording] = []
         if recipe.scenes:
             with run.one_per_machine_first():
-                packaged, stylised = packaged_clips(recipe.scenes.packaged)
+                packaged, stylised = packaged_recordings(recipe.scenes.packaged)
                 kept, held = cut_at_labels(kept) + packaged, cut_at_labels(held)
         if not held:
             left_out = recipe.scenes.left_out if recipe.scenes else ()
-            related = [clip for clip in kept if clip.data_set not in left_out]
-            unrelated = [clip for clip in kept if clip.data_set in left_out]
+            related = [recording for recording in kept if recording.data_set not in left_out]
+            unrelated = [recording for recording in kept if recording.data_set in left_out]
             kept, held = hold_out(related, recipe.validation_share, recipe.seed)
             held += unrelated
         kept += stylised
         if not labels_of(kept) or not held:
             raise UsageError(
-                "too few labelled clips to train and validate on; give at least three of each class"
+                "too few recordings to train and validate on; give at least three of each class"
             )
         log.info(
-            "%d training and %d validation clips, %d labels, on %s",
+            "%d training and %d validation recordings, %d labels, on %s",
             len(kept),
             len(held),
             len(labels_of(kept)),
             run.device,
         )
-        identity = digest([_trajectory(recipe), [(clip.path.name, clip.labels) for clip in kept]])
+        identity = digest(
+            [_trajectory(recipe), [(recording.path.name, recording.labels) for recording in kept]]
+        )
         if recipe.scenes:
             trained = train_on_scenes(recipe, recipe.scenes, kept, held, log_mel, run, identity)
         elif recipe.clips:
-            trained = train_on_clips(recipe, recipe.clips, kept, held, log_mel, run, identity)
+            trained = train_on_recordings(recipe, recipe.clips, kept, held, log_mel, run, identity)
     if trained is None:
         return
     save_model(out, trained.members, trained.labels, recipe.features)
@@ -78,19 +80,19 @@ def train(recipe: Recipe, clips: Sequence[Clip], out: Path, device: str = "auto"
 
 
 def _trajectory(recipe: Recipe) -> Recipe:
-    """Without its length where the schedule does not depend on it, so that a run can be prolonged."""
+    """Without its length if the schedule does not depend on it, so a run can be prolonged."""
     if recipe.scenes and recipe.scenes.refit_epochs:
         scenes = msgspec.structs.replace(recipe.scenes, refit_epochs=1)
         return msgspec.structs.replace(recipe, epochs=1, scenes=scenes)
     return msgspec.structs.replace(recipe, epochs=1) if recipe.clips else recipe
 
 
-def _check(recipe: Recipe, clips: Sequence[Clip], out: Path) -> None:
+def _check(recipe: Recipe, recordings: Sequence[Recording], out: Path) -> None:
     """Refuse now what would otherwise fail after hours."""
     if out.exists() and not (out / "training").is_dir() and (out.is_file() or any(out.iterdir())):
         kind = "holds a model" if (out / SPEC_FILE).exists() else "is not an empty folder"
         raise UsageError(f"{out} {kind}; choose another --out")
-    labels = labels_of(clips)
+    labels = labels_of(recordings)
     for label in labels:
         check_name("label", label)
     if LOUD in labels or len(labels) > MAX_LABELS:

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsed.annotations.clips import Clip, Span, hold_out, labels_of
 from streamsed.annotations.datasets import read_dataset
 from streamsed.annotations.label_files import read_entries
+from streamsed.annotations.recordings import Recording, Span, hold_out, labels_of
 from streamsed.errors import StreamsedError
 from tests.support import sounds
 
@@ -98,11 +98,13 @@ def test_an_ambiguous_row_is_named(scratch, line):
     ],
 )
 def test_published_label_files(name, labels, timed):
-    clips = read_dataset(sounds.SHARED / "labels" / name)
-    spans = [span for clip in clips for span in clip.spans]
-    assert (len(labels_of(clips)), bool(spans)) == (labels, timed)
+    recordings = read_dataset(sounds.SHARED / "labels" / name)
+    spans = [span for recording in recordings for span in recording.spans]
+    assert (len(labels_of(recordings)), bool(spans)) == (labels, timed)
     assert all(0 <= span.onset < span.offset + 0.5 < 10.6 and span.offset > 0 for span in spans)
-    assert all(clip.fold and clip.group for clip in clips) == name.endswith(".csv")
+    assert all(recording.fold and recording.group for recording in recordings) == name.endswith(
+        ".csv"
+    )
 
 
 ESC_50 = "filename,fold,target,category,esc10,src_file,take\n1-7-A-0.wav,1,0,dog,True,7,A"
@@ -165,13 +167,15 @@ def layout(root, files):
 def test_layouts(tmp_path, files, data, expected):
     layout(tmp_path, files)
     assert [
-        (str(clip.path.relative_to(tmp_path)), clip.labels, clip.spans)
-        for clip in read_dataset(tmp_path / data)
+        (str(recording.path.relative_to(tmp_path)), recording.labels, recording.spans)
+        for recording in read_dataset(tmp_path / data)
     ] == expected
 
 
 def test_no_group_is_on_both_sides_of_a_split(tmp_path):
-    clips = [Clip(tmp_path / str(n), ("ab"[n % 2],), group=str(n // 3)) for n in range(120)]
-    kept, held = hold_out(clips, 0.2, seed=0)
-    assert not {clip.group for clip in kept} & {clip.group for clip in held}
+    recordings = [
+        Recording(tmp_path / str(n), ("ab"[n % 2],), group=str(n // 3)) for n in range(120)
+    ]
+    kept, held = hold_out(recordings, 0.2, seed=0)
+    assert not {recording.group for recording in kept} & {recording.group for recording in held}
     assert labels_of(held) == ["a", "b"] and 20 <= len(held) <= 36

@@ -12,12 +12,12 @@ from streamsed.audio.source import Overflow, SourceLostError
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
 from streamsed.daemon.capture import LossDetector
-from streamsed.detection.announcer import Announcer
 from streamsed.detection.engines.onnx import OnnxEngine
+from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Change
 from streamsed.messages import Envelope
-from streamsed.outputs.outlet import Output
+from streamsed.outputs.output_queue import Output
 from streamsed.synthesis.catalogue import synthesise
 from tests.support import sounds
 from tests.support.daemons import Scripted, make_daemon, running
@@ -159,7 +159,7 @@ def test_retries_back_off_and_log_once(home, caplog):
 
     daemon, _ = make_daemon(home, hall=Scripted(*[refused] * 9, waits=False))
     with caplog.at_level(logging.INFO):
-        daemon._stations[0].capture.run(Stop())
+        daemon._sources[0].capture.run(Stop())
     daemon.close_outputs()
     assert waits == [
         0.25,
@@ -186,12 +186,12 @@ def test_a_drifting_clock_is_no_loss_but_a_silent_loss_is(pace):
 
 def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
     """Field report 15."""
-    announcer, now = Announcer("hall", "run"), [1000.0]
+    builder, now = MessageBuilder("hall", "run"), [1000.0]
     monkeypatch.setattr(time, "time", lambda: now[0])
-    first = announcer.announce(Change("knock", 10, 10.5, 0.9), captured_s=10.5)
+    first = builder.build(Change("knock", 10, 10.5, 0.9), captured_s=10.5)
     now[0] += 3600 + 2
-    ended = announcer.announce(Change("knock", 10, 10.5, 0.9, 11, "ended"), captured_s=12.5)
-    second = announcer.announce(Change("knock", 12, 12.5, 0.9), captured_s=12.5)
+    ended = builder.build(Change("knock", 10, 10.5, 0.9, 11, "ended"), captured_s=12.5)
+    second = builder.build(Change("knock", 12, 12.5, 0.9), captured_s=12.5)
     assert (ended.offset - ended.onset, ended.onset_time) == (1, first.onset_time)
     assert [datetime.fromisoformat(m.onset_time).timestamp() for m in (first, second)] == [
         999.5,

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from streamsed import messages
-from streamsed.dashboard.board import Board
+from streamsed.dashboard.state import DashboardState
 from streamsed.dashboard.view import render
 from tests.support.daemons import ENVELOPE, offset, onset, status
 from tests.support.processes import PATIENCE_S, STREAMSED, free_endpoint, until
@@ -30,11 +30,11 @@ def scores(**fields):
 
 
 def screen(*received, size=(80, 24), now=0.0):
-    board = Board(["here"])
+    state = DashboardState(["here"])
     for message in received:
-        board.update("here", message, 0.0)
+        state.update("here", message, 0.0)
     console = Console(file=io.StringIO(), width=size[0], height=size[1])
-    console.print(render(board, *size, now))
+    console.print(render(state, *size, now))
     return console.file.getvalue()
 
 

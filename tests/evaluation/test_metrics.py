@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamsed.annotations.clips import Span
 from streamsed.annotations.datasets import read_dataset
+from streamsed.annotations.recordings import Span
 from streamsed.detection.pipeline import Event
 from streamsed.evaluation import metrics
+from streamsed.evaluation.event_counts import EventCounts
 from streamsed.evaluation.metrics import Annotation
 from streamsed.evaluation.report import evaluate
-from streamsed.evaluation.tally import Tally
 from tests.support import sounds
 from tests.support.processes import run
 
@@ -96,13 +96,13 @@ def test_generated_cases_equal_sed_eval(recordings):
 )
 def test_perturbed_dcase_references_equal_sed_eval(name):
     rng, recordings = np.random.default_rng(0), []
-    for clip in read_dataset(sounds.SHARED / "labels" / name):
+    for recording in read_dataset(sounds.SHARED / "labels" / name):
         found = []
-        for label, onset, offset in clip.spans * 2:
+        for label, onset, offset in recording.spans * 2:
             if rng.random() < 0.5:
                 times = sorted(np.abs(rng.normal((onset, offset), 0.25)).tolist())
                 found.append(Span(label if rng.random() < 0.8 else "Car", *times))
-        recordings.append((clip.spans, found))
+        recordings.append((recording.spans, found))
     assert_equal_to_sed_eval(recordings)
 
 
@@ -119,15 +119,15 @@ def test_false_alarms_and_delay():
     }
 
 
-def test_the_tally_counts_long_false_events_again():
-    tally = Tally()
-    tally.add(
+def test_the_counts_counts_long_false_events_again():
+    counts = EventCounts()
+    counts.add(
         [Event("a", 4.5, 7, 1, 5.25), Event("a", 20, 45, 1, 21)],
         [Span("a", 5, 6), Span("a", 50, 51)],
         [],
         everyday=False,
     )
-    assert (tally.events, tally.delays_s, tally.false) == (2, [0.25], 3)
+    assert (counts.events, counts.delays_s, counts.false) == (2, [0.25], 3)
 
 
 def test_a_model_and_its_saved_predictions_score_alike(tmp_path, alarm_wav):

@@ -13,7 +13,7 @@ from streamsed.errors import StreamsedError
 from streamsed.messages import iso_time
 from streamsed.outputs.clips import Clips, ClipSettings
 from streamsed.outputs.history import History, HistorySettings, read_history
-from streamsed.outputs.outlet import Audio
+from streamsed.outputs.output_queue import Audio
 from tests.support import sounds
 from tests.support.daemons import offset, onset
 from tests.support.processes import PATIENCE_S, json_lines, run, until

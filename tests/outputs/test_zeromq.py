@@ -15,8 +15,8 @@ import streamsed
 from streamsed import messages
 from streamsed.outputs import subscriber as subscriber_module
 from streamsed.outputs.curve import create_keys
-from streamsed.outputs.mender import Mender
-from streamsed.outputs.outlet import Outlet, Output
+from streamsed.outputs.event_recovery import EventRecovery
+from streamsed.outputs.output_queue import Output, OutputQueue
 from streamsed.outputs.publisher import Publisher, ZeroMqSettings, is_local
 from streamsed.outputs.subscriber import Subscriber
 from tests.support import sounds
@@ -64,14 +64,14 @@ def test_whatever_is_lost_every_onset_gets_one_offset(arrives):
         onset(id="4", run="r2"),
         status(run="r2"),
     ]
-    mender = Mender()
-    mended = [
+    recovery = EventRecovery()
+    recovered = [
         out
         for message, kept in zip(sent, arrives, strict=True)
         if kept
-        for out in mender.push(message)
-    ] + mender.flush()
-    edges = [(message.id, message.type) for message in mended if message.type != "status"]
+        for out in recovery.push(message)
+    ] + recovery.flush()
+    edges = [(message.id, message.type) for message in recovered if message.type != "status"]
     assert edges == [(event, kind) for event in sorted(dict(edges)) for kind in ("onset", "offset")]
 
 
@@ -205,13 +205,13 @@ def test_a_stalled_output_loses_whole_events_only():
         (messages.Envelope,),
         lambda item: released.wait() and received.append(item),
     )
-    outlet, begin, end = Outlet(output), onset(), offset()
+    output_queue, begin, end = OutputQueue(output), onset(), offset()
     for number in range(10_000):
         for message in (begin, end):
-            outlet.put(msgspec.structs.replace(message, id=str(number)))
+            output_queue.put(msgspec.structs.replace(message, id=str(number)))
     released.set()
-    outlet.finish()
-    assert outlet.join(60) and outlet.dropped > 0
+    output_queue.finish()
+    assert output_queue.join(60) and output_queue.dropped > 0
     assert [m.id for m in received if m.type == "onset"] == [
         m.id for m in received if m.type == "offset"
     ]

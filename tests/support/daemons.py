@@ -7,7 +7,7 @@ from streamsed.daemon.daemon import Daemon
 from streamsed.daemon.sources import NamedSource
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.selection import resolve
-from streamsed.outputs.outlet import Output
+from streamsed.outputs.output_queue import Output
 
 ENVELOPE = {"source": "hall", "run": "r1", "seq": 0, "time": "2026-01-02T03:04:05.000Z"}
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from streamsed.annotations.clips import Span
+from streamsed.annotations.recordings import Span
 from streamsed.detection.taught import sigmoid
 from streamsed.training.scenes.calibration import calibrate, handicapped
 from streamsed.training.scenes.validation import Truth
@@ -22,8 +22,8 @@ def test_a_noisy_smoke_alarm_is_not_silenced_and_does_not_deafen_the_rest():
     scores[:, 100:150] = sigmoid(rng.normal(3, 1.5, (120, 1, 2)))
     scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
     fits = calibrate(scores, truths, ["a", "smoke_alarm"], 0.16, {})
-    assert all(chosen["smoke_alarm"].tally.found >= 50 for chosen in fits.values())
-    assert fits["normal"]["a"].tally.found >= 1.5 * fits["low"]["a"].tally.found > 0
+    assert all(chosen["smoke_alarm"].counts.found >= 50 for chosen in fits.values())
+    assert fits["normal"]["a"].counts.found >= 1.5 * fits["low"]["a"].counts.found > 0
 
 
 def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
@@ -37,8 +37,8 @@ def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
     low, normal, high = (fits["a"] for fits in calibrate(scores, truths, ["a"], 0.16, {}).values())
     assert low.rule.on > normal.rule.on > high.rule.on
     assert (
-        low.tally.false <= 1 < normal.tally.false <= 15
-        and low.tally.found < normal.tally.found < high.tally.found
+        low.counts.false <= 1 < normal.counts.false <= 15
+        and low.counts.found < normal.counts.found < high.counts.found
     )
     assert normal.rule.onset_shift_s == -0.3
 

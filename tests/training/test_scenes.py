@@ -3,14 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from streamsed.training.scenes.student import peak_loss
 
-from streamsed.annotations.clips import Clip
+from streamsed.annotations.recordings import Recording
 from streamsed.synthesis.catalogue import SYNTHESISERS, synthesise
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import SILENT, SOUNDING, Copy, Sound
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.muon import Muon, orthogonalised
-from streamsed.training.scenes.student import peak_loss
 
 
 @pytest.mark.parametrize("name", SYNTHESISERS)
@@ -61,7 +61,7 @@ def test_the_peak_loss_wants_one_sure_moment_and_no_false_one():
 def test_a_patient_label_is_neither_required_nor_forbidden_at_first(home):
     activity = np.repeat([SILENT, SOUNDING], [20, 200])
     copy = Copy(np.outer(activity > 0, np.ones(64)).astype(np.float32) / 64, activity)
-    sounds = [Sound(Clip(Path("a"), ("a",), sound="a"), [copy])]
+    sounds = [Sound(Recording(Path("a"), ("a",), sound="a"), [copy])]
 
     def scenes(**patience_s):
         mixer = Mixer(sounds, ["a"], SceneTraining(patience_s=patience_s), home.log_mel(), 8)

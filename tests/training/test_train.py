@@ -10,17 +10,17 @@ import soundfile
 import torch
 
 import streamsed
-from streamsed.annotations.clips import Clip, Span
 from streamsed.annotations.datasets import read_dataset
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.detection.model import load_model
 from streamsed.errors import UsageError
 from streamsed.shipped import find_recipe
-from streamsed.training.clips.loop import balanced_order
-from streamsed.training.clips.windows import Windows
 from streamsed.training.recipes import read_recipe
 from streamsed.training.run import Run
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.train import train
+from streamsed.training.weak_labels.loop import balanced_order
+from streamsed.training.weak_labels.windows import Windows
 from tests.support import sounds
 from tests.support.processes import free_port, run
 
@@ -108,7 +108,7 @@ def test_classes_are_drawn_by_the_papers_weights():
 def test_a_long_timed_recording_becomes_labelled_windows(tmp_path, home):
     soundfile.write(tmp_path / "long.wav", sounds.hiss(25), 16_000)
     windows = Windows(
-        [Clip(tmp_path / "long.wav", ("a", "b"), (Span("a", 12, 13), Span("b", 19, 22)))],
+        [Recording(tmp_path / "long.wav", ("a", "b"), (Span("a", 12, 13), Span("b", 19, 22)))],
         home.log_mel(),
         8,
     )
@@ -118,7 +118,7 @@ def test_a_long_timed_recording_becomes_labelled_windows(tmp_path, home):
 def test_timed_labels_are_cut_out_for_scenes(tmp_path):
     soundfile.write(tmp_path / "long.wav", sounds.hiss(25), 16_000)
     parts = cut_at_labels(
-        [Clip(tmp_path / "long.wav", ("a", "b"), (Span("a", 5.3, 7), Span("b", 6, 9)))]
+        [Recording(tmp_path / "long.wav", ("a", "b"), (Span("a", 5.3, 7), Span("b", 6, 9)))]
     )
     assert [(part.labels, soundfile.info(part.path).duration) for part in parts] == [
         ((), 5),
@@ -128,7 +128,7 @@ def test_timed_labels_are_cut_out_for_scenes(tmp_path):
     assert "b" in parts[1].may_contain and not parts[0].may_contain
 
 
-def test_two_processes_learn_from_clip_labels_and_the_result_is_served(data, tmp_path):
+def test_two_processes_learn_from_recording_labels_and_the_result_is_served(data, tmp_path):
     launcher = [
         sys.executable,
         "-m",
@@ -171,10 +171,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
     data, tmp_path, monkeypatch, name
 ):
     recipe = msgspec.structs.replace(read_recipe(data / f"{name}.toml"), epochs=2)
-    clips = read_dataset(data)
-    train(recipe, clips, tmp_path / "whole", "cpu")
+    recordings = read_dataset(data)
+    train(recipe, recordings, tmp_path / "whole", "cpu")
     finish_epoch = Run.finish_epoch
-    without_test = [clip for clip in clips if clip.split != "test"]
+    without_test = [recording for recording in recordings if recording.split != "test"]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Run, "finish_epoch", lambda *arguments: finish_epoch(*arguments) or 1 / 0)
         train(recipe, without_test, tmp_path / "resumed", "cpu")
@@ -182,7 +182,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
     # The specs hold the weights' checksums.
     assert load_model(tmp_path / "resumed").spec == load_model(tmp_path / "whole").spec
     with pytest.raises(UsageError, match="another recipe"):
-        train(msgspec.structs.replace(recipe, seed=1), clips, tmp_path / "whole", "cpu")
+        train(msgspec.structs.replace(recipe, seed=1), recordings, tmp_path / "whole", "cpu")
     if name == "scenes":
         for label in PITCHES:
             assert [

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamsed.annotations.clips import Clip
-from streamsed.annotations.reading import readable_clips
+from streamsed.annotations.reading import readable_recordings
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
@@ -45,12 +45,12 @@ _RECORDED_CODEC_CHANCE, _SYNTHESISED_CODEC_CHANCE = 0.03, 0.12
 class Copy(NamedTuple):
     power: Floats  # [frame, band], with a mean sum of 1 over the sounding frames
     activity: np.ndarray  # [frame] of SILENT, UNSURE or SOUNDING
-    start_s: float = 0.0  # these two say where in its clip each frame is from
+    start_s: float = 0.0  # these two say where in its recording each frame is from
     frame_s: float = 0.0
 
 
 class Sound(NamedTuple):
-    clip: Clip
+    recording: Recording
     copies: list[Copy]
     synthetic_share: float = 0.0  # above 0 for a synthesised sound
     held_out: bool = False
@@ -58,24 +58,24 @@ class Sound(NamedTuple):
 
 
 def recorded_sounds(
-    clips: Sequence[Clip],
+    recordings: Sequence[Recording],
     rooms: Sequence[Floats],
     training: SceneTraining,
     log_mel: LogMel,
     seed: int,
 ) -> list[Sound]:
-    """Rare classes get more copies of each clip."""
-    sizes = Counter(clip.category for clip in clips)
+    """Rare classes get more copies of each recording."""
+    sizes = Counter(recording.category for recording in recordings)
 
     def copies() -> Iterator[tuple[int, Copy]]:
-        for index, samples in readable_clips(clips, "preparing clips", []):
-            clip, rng = clips[index], np.random.default_rng([seed, index])
+        for index, samples in readable_recordings(recordings, "preparing recordings", []):
+            recording, rng = recordings[index], np.random.default_rng([seed, index])
             if len(samples) < SAMPLE_RATE // 20 or not samples.std() > 0:
                 continue
-            budget_s = training.label_seconds if clip.labels else training.sound_seconds
+            budget_s = training.label_seconds if recording.labels else training.sound_seconds
             duration_s = len(samples) / SAMPLE_RATE
             count = max(
-                budget_s / sizes[clip.category] / np.clip(duration_s, 3, _MAX_COPY_S),
+                budget_s / sizes[recording.category] / np.clip(duration_s, 3, _MAX_COPY_S),
                 duration_s / 8,
                 2,
             )
@@ -90,15 +90,15 @@ def recorded_sounds(
                 yield index, copy._replace(start_s=float(start / SAMPLE_RATE), frame_s=frame_s)
 
     key = [
-        clips,
-        file_stamps(clips),
+        recordings,
+        file_stamps(recordings),
         len(rooms),
         training.label_seconds,
         training.sound_seconds,
         seed,
     ]
-    stored = _stored("clips", key, copies, log_mel)
-    return [Sound(clips[index], found) for index, found in stored.items()]
+    stored = _stored("recordings", key, copies, log_mel)
+    return [Sound(recordings[index], found) for index, found in stored.items()]
 
 
 def synthesised_sounds(
@@ -112,11 +112,11 @@ def synthesised_sounds(
 
     key = [entry.count, len(rooms), seed, fingerprint(entry.sound)]
     stored = _stored(entry.sound, key, copies, log_mel)
-    return Sound(synthetic_clip(entry), stored[0], entry.share)
+    return Sound(synthetic_recording(entry), stored[0], entry.share)
 
 
-def synthetic_clip(entry: Synthesised) -> Clip:
-    return Clip(
+def synthetic_recording(entry: Synthesised) -> Recording:
+    return Recording(
         Path(entry.sound),
         labels=(entry.label,) if entry.label else (),
         sound=entry.sound,

@@ -12,7 +12,7 @@ from streamsed.detection.pipeline import finished
 from streamsed.detection.rules import Rule, Sensitivity
 from streamsed.detection.taught import sigmoid, to_logits
 from streamsed.detection.tracker import Tracker
-from streamsed.evaluation.tally import Tally
+from streamsed.evaluation.event_counts import EventCounts
 from streamsed.progress import progress
 from streamsed.training.scenes.validation import Truth
 
@@ -45,7 +45,7 @@ _POLICIES = {
 
 class Fit(NamedTuple):
     rule: Rule
-    tally: Tally
+    counts: EventCounts
 
 
 def calibrate(
@@ -90,10 +90,10 @@ def calibrate(
                 break
         fits[sensitivity] = {}
         for label, (row, column) in best.items():
-            rule, tally = grids[label][row][column]
+            rule, counts = grids[label][row][column]
             # A handicap would make every onset look late.
             timing = count(rule, label, scores[:, :, labels.index(label)], truths, slice_s)
-            fits[sensitivity][label] = Fit(_unbiased(rule, timing), tally)
+            fits[sensitivity][label] = Fit(_unbiased(rule, timing), counts)
     return fits
 
 
@@ -120,9 +120,11 @@ def handicapped(
     return sigmoid(logits)
 
 
-def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice_s: float) -> Tally:
+def count(
+    rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice_s: float
+) -> EventCounts:
     """Run the real tracker over one label's scores [minute, slice]."""
-    tally, tracker = Tally(), Tracker([label], {label: rule}, slice_s)
+    counts, tracker = EventCounts(), Tracker([label], {label: rule}, slice_s)
     for minute, truth in zip(scores, truths, strict=True):
         detections = []
         if minute.max() >= rule.on:
@@ -134,8 +136,8 @@ def count(rule: Rule, label: str, scores: Floats, truths: Sequence[Truth], slice
             [span for span in spans if span.label == label]
             for spans in (truth.events, truth.maybes)
         )
-        tally.add(detections, events, maybes, truth.everyday)
-    return tally
+        counts.add(detections, events, maybes, truth.everyday)
+    return counts
 
 
 def _candidates(slice_s: float, policy: _Policy) -> list[list[Rule]]:
@@ -158,11 +160,11 @@ def _candidates(slice_s: float, policy: _Policy) -> list[list[Rule]]:
 
 
 def _merits(grid: list[list[Fit]], kept_share: float) -> np.ndarray:
-    """Each averaged with its neighbours', since few clips make it jumpy."""
+    """Each averaged with its neighbours', since few recordings make it jumpy."""
     rows = [[t.f1 - _DELAY_COST * median(t.delays_s or [0]) for _, t in row] for row in grid]
     kernel = np.array([1, 2, 3, 2, 1]) / 9
     merits = np.array([np.convolve(np.pad(row, 2, "edge"), kernel, "valid") for row in rows])
-    found = np.array([[tally.found for _, tally in row] for row in grid])
+    found = np.array([[counts.found for _, counts in row] for row in grid])
     return np.where(found >= kept_share * found.max(), merits, -np.inf)
 
 
@@ -173,7 +175,7 @@ def _expected_false_alerts(grids: dict[str, list[list[Fit]]]) -> dict[str, np.nd
     happened to be lucky are the very ones that would be chosen.
     """
     counts = {
-        label: np.array([[tally.false_everyday for _, tally in row] for row in grid], float)
+        label: np.array([[counts.false_everyday for _, counts in row] for row in grid], float)
         for label, grid in grids.items()
     }
     pooled = np.sum(list(counts.values()), axis=(0, 1))
@@ -186,10 +188,10 @@ def _expected_false_alerts(grids: dict[str, list[list[Fit]]]) -> dict[str, np.nd
     return counts
 
 
-def _unbiased(rule: Rule, tally: Tally) -> Rule:
+def _unbiased(rule: Rule, counts: EventCounts) -> Rule:
     """Shift onsets and offsets by their median error."""
     onset_s, offset_s = (
         round(float(np.clip(-median(errors or [0]), -0.7, 0.2)), 2)
-        for errors in (tally.onset_errors_s, tally.offset_errors_s)
+        for errors in (counts.onset_errors_s, counts.offset_errors_s)
     )
     return msgspec.structs.replace(rule, onset_shift_s=onset_s, offset_shift_s=offset_s)

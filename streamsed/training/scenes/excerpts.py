@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import soundfile
 
-from streamsed.annotations.clips import Clip, Span
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
@@ -17,14 +17,18 @@ _MARGIN_S = 0.3  # a label's edges are rough, so what is next to them is no nega
 _SHORTEST_PAUSE_S = 1.0
 
 
-def cut_at_labels(clips: Sequence[Clip]) -> list[Clip]:
-    """Each timed label becomes a clip, and each pause before one an unlabelled clip."""
-    return [part for clip in clips for part in (_excerpts(clip) if clip.spans else [clip])]
+def cut_at_labels(recordings: Sequence[Recording]) -> list[Recording]:
+    """Each timed label becomes a recording, and each pause before one an unlabelled recording."""
+    return [
+        part
+        for recording in recordings
+        for part in (_excerpts(recording) if recording.spans else [recording])
+    ]
 
 
-def _excerpts(clip: Clip) -> list[Clip]:
+def _excerpts(recording: Recording) -> list[Recording]:
     spans, free_from_s = [], 0.0
-    for span in sorted(clip.spans, key=lambda span: span.onset):
+    for span in sorted(recording.spans, key=lambda span: span.onset):
         if span.onset - _MARGIN_S - free_from_s >= _SHORTEST_PAUSE_S:
             spans.append(Span("", free_from_s, span.onset - _MARGIN_S))
         spans.append(span._replace(offset=max(span.offset, span.onset + _MARGIN_S)))
@@ -32,20 +36,22 @@ def _excerpts(clip: Clip) -> list[Clip]:
     try:
         folder = cached_folder(
             "excerpts",
-            [clip.path.resolve(), file_stamps([clip]), spans],
-            partial(_write, clip.path, spans),
+            [recording.path.resolve(), file_stamps([recording]), spans],
+            partial(_write, recording.path, spans),
         )
     except StreamsedError:
-        return [clip]  # to be counted and named with the other unreadable ones
+        return [recording]  # to be counted and named with the other unreadable ones
     return [
         msgspec.structs.replace(
-            clip,
+            recording,
             path=folder / f"{number}.wav",
             labels=(span.label,) if span.label else (),
             spans=(),
             sound=span.label or "pause",
-            may_contain=clip.may_contain
-            + tuple(o.label for o in clip.spans if o.onset < span.offset and span.onset < o.offset),
+            may_contain=recording.may_contain
+            + tuple(
+                o.label for o in recording.spans if o.onset < span.offset and span.onset < o.offset
+            ),
         )
         for number, span in enumerate(spans)
     ]

@@ -38,7 +38,7 @@ class Schedule(NamedTuple):
 
 class Fitted(NamedTuple):
     network: Network
-    validated: Network  # as it was before it heard the held-out clips
+    validated: Network  # as it was before it heard the held-out recordings
 
 
 class Loop:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.annotations.clips import Clip
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.synthesis.signals import Random
@@ -50,11 +50,11 @@ class Mixer:
         self.sampler = Sampler(sounds, training, labels)
         described = [sound.description for sound in sounds if sound.description is not None]
         self.description_axes = described[0].shape[1] if described else 0
-        self.sound_names = sorted({sound.clip.sound for sound in sounds})
+        self.sound_names = sorted({sound.recording.sound for sound in sounds})
         self._sounds, self._training = sounds, training
         self._tables = list(labels.values())
         self._present, self._doubtful = zip(
-            *(_columns(sound.clip, labels) for sound in sounds), strict=True
+            *(_columns(sound.recording, labels) for sound in sounds), strict=True
         )
         self._frames_per_slice = frames_per_slice
         self._frames = training.scene_slices * frames_per_slice
@@ -77,7 +77,7 @@ class Mixer:
             unknown[:, self._doubtful[background]] = True
         placed = []
         for track in tracks:
-            clip = self._sounds[track.sound].clip
+            recording = self._sounds[track.sound].recording
             heard, possible = self._slices(track, power, channel)
             held = _lingering(heard, _HELD_SLICES)
             ringing = _lingering(possible, _HELD_SLICES + _RINGING_SLICES)
@@ -86,8 +86,8 @@ class Mixer:
                 due = held.argmax() + self._unsure_slices(track, self._tables[column].patience_s)
                 targets[due:, column] = np.maximum(targets[due:, column], held[due:])
             held[: held.argmax() + self._unsure_slices(track, 0)] = False
-            pooled = clip.sound in self._training.pooled_sounds
-            sounds[held] = NO_SOUND if pooled else self.sound_names.index(clip.sound)
+            pooled = recording.sound in self._training.pooled_sounds
+            sounds[held] = NO_SOUND if pooled else self.sound_names.index(recording.sound)
             descriptions[held] = self._description(track, np.flatnonzero(held))
             first = track.start // self._frames_per_slice
             placed.append(
@@ -189,12 +189,17 @@ class Mixer:
         return heard.reshape(by_slice).max(1), possible.reshape(by_slice).max(1)
 
 
-def _columns(clip: Clip, labels: Mapping[str, LabelSettings]) -> tuple[list[int], list[int]]:
-    """The labels that a clip is, and those that it is or may be."""
-    known, possible = {*clip.labels, clip.sound}, {*clip.labels, *clip.may_contain}
+def _columns(
+    recording: Recording, labels: Mapping[str, LabelSettings]
+) -> tuple[list[int], list[int]]:
+    """The labels that a recording is, and those that it is or may be."""
+    known, possible = (
+        {*recording.labels, recording.sound},
+        {*recording.labels, *recording.may_contain},
+    )
     present, doubtful = [], []
     for column, (name, table) in enumerate(labels.items()):
-        if name in clip.labels or known & {*table.includes}:
+        if name in recording.labels or known & {*table.includes}:
             present.append(column)
         if column in present or possible & {name, *table.overlaps}:
             doubtful.append(column)

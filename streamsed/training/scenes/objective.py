@@ -51,7 +51,7 @@ class Objective(nn.Module):
         self._training = training
 
     def forward(self, batch: Batch, teacher: Slices | None) -> tuple[Tensor, Tensor]:
-        """The loss, and the scores [scene, slice, label]. A teacher may see only the first scenes."""
+        """The loss, and the scores [scene, slice, label]. A teacher sees the first scenes."""
         log_mel, targets, weights, sounds, descriptions = batch
         slices = self.network(log_mel)
         plain, fine, described, imitated = self.heads(slices.layer(-1)).split(self._widths, 2)

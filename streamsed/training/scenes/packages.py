@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from streamsed.annotations.clips import Clip
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.files import find_audio_files
 from streamsed.training.cache import cached_folder
 from streamsed.training.recipes import Packaged
@@ -15,12 +15,12 @@ from streamsed.training.recipes import Packaged
 log = logging.getLogger(__name__)
 
 
-def packaged_clips(entries: Sequence[Packaged]) -> tuple[list[Clip], list[Clip]]:
-    """The clips that may be held out for validation, and those for training alone.
+def packaged_recordings(entries: Sequence[Packaged]) -> tuple[list[Recording], list[Recording]]:
+    """The recordings that may be held out for validation, and those for training alone.
 
     The first entry that matches a file labels it. A package that cannot be had is left out.
     """
-    clips: dict[bool, list[Clip]] = {True: [], False: []}
+    recordings: dict[bool, list[Recording]] = {True: [], False: []}
     for package in dict.fromkeys(entry.package for entry in entries):
         try:
             folder = cached_folder(f"debian-{package}", package, partial(_unpack, package))
@@ -35,7 +35,7 @@ def packaged_clips(entries: Sequence[Packaged]) -> tuple[list[Clip], list[Clip]]
                 (e for e in entries if e.package == package and re.search(e.files, name)), None
             )
             if entry:
-                clip = Clip(
+                recording = Recording(
                     path,
                     labels=(entry.label,) if entry.label else (),
                     sound=entry.sound or entry.label or package,
@@ -43,8 +43,8 @@ def packaged_clips(entries: Sequence[Packaged]) -> tuple[list[Clip], list[Clip]]
                     # Numbered takes are usually of one performer.
                     group=f"{package}:{re.sub(r'[-_.0-9]+$', '', path.stem)}",
                 )
-                clips[entry.validate].append(clip)
-    return clips[True], clips[False]
+                recordings[entry.validate].append(recording)
+    return recordings[True], recordings[False]
 
 
 def _unpack(package: str, folder: Path) -> None:

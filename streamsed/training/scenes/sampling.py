@@ -20,9 +20,9 @@ class Sampler:
         self._held_out = np.array([sound.held_out for sound in sounds])
         self._base = np.zeros(len(sounds))
         self._base[~self._held_out] = _base_weights([s for s in sounds if not s.held_out])
-        self._labelled = np.array([bool(sound.clip.labels) for sound in sounds])
-        self._background = np.array([sound.clip.kind == "background" for sound in sounds])
-        tables = [labels.get(sound.clip.category, LabelSettings()) for sound in sounds]
+        self._labelled = np.array([bool(sound.recording.labels) for sound in sounds])
+        self._background = np.array([sound.recording.kind == "background" for sound in sounds])
+        tables = [labels.get(sound.recording.category, LabelSettings()) for sound in sounds]
         self._chatter = np.array([table.everyday for table in tables])
         self._lasting = np.array([table.lasting for table in tables])
         self.hardness = np.full(len(sounds), 0.1, np.float32)  # mean highest false score
@@ -63,19 +63,21 @@ class Sampler:
 
 
 def _base_weights(sounds: Sequence[Sound]) -> np.ndarray:
-    """A class counts more for each distinct recording, and little for more clips of one."""
+    """A class counts more for each distinct recording, and little for more recordings of one."""
     members: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for index, sound in enumerate(sounds):
-        members[sound.clip.category, bool(sound.clip.labels)].append(index)
+        members[sound.recording.category, bool(sound.recording.labels)].append(index)
     weights = np.zeros(len(sounds))
     for (_, labelled), indices in members.items():
         recorded = [index for index in indices if not sounds[index].synthetic_share]
         synthetic = [index for index in indices if sounds[index].synthetic_share]
-        groups = Counter(sounds[index].clip.group for index in recorded)
-        weights[recorded] = [groups[sounds[index].clip.group] ** -0.6 for index in recorded]
+        groups = Counter(sounds[index].recording.group for index in recorded)
+        weights[recorded] = [groups[sounds[index].recording.group] ** -0.6 for index in recorded]
         # One large data set must not define a class.
-        sizes = Counter(sounds[index].clip.data_set for index in recorded)
-        weights[recorded] *= [sizes[sounds[index].clip.data_set] ** -0.35 for index in recorded]
+        sizes = Counter(sounds[index].recording.data_set for index in recorded)
+        weights[recorded] *= [
+            sizes[sounds[index].recording.data_set] ** -0.35 for index in recorded
+        ]
         weights[synthetic] = [sounds[index].synthetic_share for index in synthetic]
         if recorded:
             weights[recorded] *= max(0.05, 1 - weights[synthetic].sum()) / weights[recorded].sum()

@@ -1,12 +1,12 @@
-"""From clips to a calibrated model, by way of mixed scenes."""
+"""From recordings to a calibrated model, by way of mixed scenes."""
 
 from collections.abc import Sequence
 from statistics import mean, median
 
 import numpy as np
 
-from streamsed.annotations.clips import Clip, labels_of
-from streamsed.annotations.reading import readable_clips, report_skipped
+from streamsed.annotations.reading import readable_recordings, report_skipped
+from streamsed.annotations.recordings import Recording, labels_of
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
 from streamsed.detection.rules import Sensitivity
@@ -21,7 +21,7 @@ from streamsed.training.scenes.loop import Loop
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.scoring import score_scenes
 from streamsed.training.scenes.validation import validation_scenes
-from streamsed.training.teachers.whisper import clip_descriptions
+from streamsed.training.teachers.whisper import recording_descriptions
 from streamsed.training.teaching.negatives import Sample
 
 _EXPERIMENTAL_F1 = 0.5
@@ -31,8 +31,8 @@ _NEGATIVE_SCENES = 3000
 def train_on_scenes(
     recipe: Recipe,
     training: SceneTraining,
-    kept: Sequence[Clip],
-    held: Sequence[Clip],
+    kept: Sequence[Recording],
+    held: Sequence[Recording],
     log_mel: LogMel,
     run: Run,
     identity: str,
@@ -42,7 +42,7 @@ def train_on_scenes(
     with run.one_per_machine_first():
         sounds = _sounds(kept, held, training, log_mel, recipe.seed, run)
         validation = validation_scenes(held, training, everyday, log_mel, recipe.seed)
-    names = labels_of(sound.clip for sound in sounds if not sound.held_out)
+    names = labels_of(sound.recording for sound in sounds if not sound.held_out)
     tables = {name: recipe.label(name) for name in names}
     mixer = Mixer(sounds, tables, training, log_mel, recipe.architecture.frames_per_slice)
     network, validated = Loop(recipe, training, names, mixer, validation, run, identity).fit()
@@ -55,14 +55,14 @@ def train_on_scenes(
         Label(
             name,
             {sensitivity: chosen[name].rule for sensitivity, chosen in fits.items()},
-            experimental=fits["normal"][name].tally.f1 < _EXPERIMENTAL_F1,
+            experimental=fits["normal"][name].counts.f1 < _EXPERIMENTAL_F1,
             synthesised=name in synthesised,
         )
         for name in names
     ]
     hours = max(1, sum(truth.everyday for truth in validation.truths)) / 60
     summary = (
-        f"Trained on scenes mixed from {len(sounds) - len(training.synthesised)} clips. "
+        f"Trained on scenes mixed from {len(sounds) - len(training.synthesised)} recordings. "
         f"{_validation_tables(fits, hours, validation.recordings)}"
     )
     rng = np.random.default_rng(recipe.seed)
@@ -74,8 +74,8 @@ def train_on_scenes(
 
 
 def _sounds(
-    kept: Sequence[Clip],
-    held: Sequence[Clip],
+    kept: Sequence[Recording],
+    held: Sequence[Recording],
     training: SceneTraining,
     log_mel: LogMel,
     seed: int,
@@ -83,36 +83,40 @@ def _sounds(
 ) -> list[Sound]:
     """All that scenes are mixed from."""
     skipped: list[str] = []
-    responses = [clip for clip in kept if clip.kind == "room"]
-    rooms = [samples for _, samples in readable_clips(responses, "reading rooms", skipped)]
-    clips = [
-        clip for clip in [*kept, *(held if training.refit_epochs else ())] if clip.kind != "room"
+    responses = [recording for recording in kept if recording.kind == "room"]
+    rooms = [samples for _, samples in readable_recordings(responses, "reading rooms", skipped)]
+    recordings = [
+        recording
+        for recording in [*kept, *(held if training.refit_epochs else ())]
+        if recording.kind != "room"
     ]
-    sounds = recorded_sounds(clips, rooms, training, log_mel, seed)
-    kept_paths, descriptions = {clip.path for clip in kept}, {}
+    sounds = recorded_sounds(recordings, rooms, training, log_mel, seed)
+    kept_paths, descriptions = {recording.path for recording in kept}, {}
     if training.teachers.whisper:
         # Those that are in the cache are the excerpts and the packages' sounds.
-        own = [clip for clip in clips if not clip.path.is_relative_to(cache_root())] or clips
-        own.sort(key=lambda clip: clip.path)
-        descriptions = clip_descriptions(training.teachers.whisper, own, kept_paths)
+        own = [
+            recording for recording in recordings if not recording.path.is_relative_to(cache_root())
+        ] or recordings
+        own.sort(key=lambda recording: recording.path)
+        descriptions = recording_descriptions(training.teachers.whisper, own, kept_paths)
     sounds = [
         sound._replace(
-            held_out=sound.clip.path not in kept_paths,
-            description=descriptions.get(sound.clip.path),
+            held_out=sound.recording.path not in kept_paths,
+            description=descriptions.get(sound.recording.path),
         )
         for sound in sounds
     ]
-    prepared = {sound.clip.path for sound in sounds}
+    prepared = {sound.recording.path for sound in sounds}
     skipped += [
-        f"{clip.path}: it is missing, unreadable or silent"
-        for clip in clips
-        if clip.path not in prepared
+        f"{recording.path}: it is missing, unreadable or silent"
+        for recording in recordings
+        if recording.path not in prepared
     ]
     if run.leads:
         report_skipped(skipped, run.folder / "skipped.txt")
     if not sounds:
         raise StreamsedError(
-            "none of the training clips can be read; say where they are with --audio"
+            "none of the training recordings can be read; say where they are with --audio"
         )
     return sounds + [
         synthesised_sounds(entry, rooms, log_mel, seed) for entry in training.synthesised
@@ -123,28 +127,28 @@ def _validation_tables(
     fits: dict[Sensitivity, dict[str, Fit]], hours: float, recordings: dict[str, int]
 ) -> str:
     lines = [
-        "The rules were fitted on scenes of held-out clips, so these figures flatter them.\n",
+        "The rules were fitted on scenes of held-out recordings, so these figures flatter them.\n",
         "| Sensitivity | Macro F1 | False alerts an hour | Median delay |",
         "| --- | --- | --- | --- |",
     ]
     for sensitivity, chosen in fits.items():
-        tallies = [fit.tally for fit in chosen.values()]
+        all_counts = [fit.counts for fit in chosen.values()]
         false = sum(
-            fit.tally.false_everyday for name, fit in chosen.items() if name not in EVERYDAY_LABELS
+            fit.counts.false_everyday for name, fit in chosen.items() if name not in EVERYDAY_LABELS
         )
-        delay_s = median([delay for tally in tallies for delay in tally.delays_s] or [0])
+        delay_s = median([delay for counts in all_counts for delay in counts.delays_s] or [0])
         lines.append(
-            f"| {sensitivity} | {mean(t.f1 for t in tallies):.3f} | {false / hours:.1f} | "
+            f"| {sensitivity} | {mean(t.f1 for t in all_counts):.3f} | {false / hours:.1f} | "
             f"{delay_s:.2f} s |"
         )
     lines += [
         "",
-        "| Label | Real clips | Events | Found | False | F1 |",
+        "| Label | Real recordings | Events | Found | False | F1 |",
         "| --- | --- | --- | --- | --- | --- |",
     ]
-    for name, (_, tally) in fits["normal"].items():
+    for name, (_, counts) in fits["normal"].items():
         lines.append(
-            f"| {name} | {recordings.get(name, 0)} | {tally.events} | {tally.found} | "
-            f"{tally.false} | {tally.f1:.2f} |"
+            f"| {name} | {recordings.get(name, 0)} | {counts.events} | {counts.found} | "
+            f"{counts.false} | {counts.f1:.2f} |"
         )
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Long scenes of held-out clips, on which training is watched and event rules are fitted."""
+"""Long scenes of held-out recordings, on which training is watched and event rules are fitted."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamsed.annotations.clips import Clip, Span
-from streamsed.annotations.reading import readable_clips
+from streamsed.annotations.reading import readable_recordings
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
 from streamsed.progress import progress
@@ -18,7 +18,7 @@ from streamsed.synthesis.catalogue import fingerprint, synthesise
 from streamsed.synthesis.signals import Random
 from streamsed.training.cache import cached_folder, file_stamps
 from streamsed.training.recipes import SceneTraining
-from streamsed.training.scenes.bank import synthetic_clip
+from streamsed.training.scenes.bank import synthetic_recording
 from streamsed.training.soundscapes import Palette, Take, compose, pick
 
 _VERSION = 2
@@ -35,12 +35,12 @@ class Truth(msgspec.Struct):
 class Validation(NamedTuple):
     log_mel: Floats  # [minute, frame, band]
     truths: list[Truth]
-    recordings: dict[str, int]  # how many real clips stand behind each label
+    recordings: dict[str, int]  # how many real recordings stand behind each label
     synthetic_shares: dict[str, float]  # of the labels that had too few
 
 
 def validation_scenes(
-    clips: Sequence[Clip],
+    recordings: Sequence[Recording],
     training: SceneTraining,
     everyday: Sequence[str],
     log_mel: LogMel,
@@ -50,19 +50,21 @@ def validation_scenes(
 
     A third of them are mixed from the data sets that were left out whole, if there are any.
     """
-    recordings = Counter(label for clip in clips for label in clip.labels)
+    real_counts = Counter(label for recording in recordings for label in recording.labels)
     scarce = [
         entry.label
         for entry in training.synthesised
-        if entry.label and recordings[entry.label] < _ENOUGH_RECORDINGS
+        if entry.label and real_counts[entry.label] < _ENOUGH_RECORDINGS
     ]
-    synthetic_counts = {label: max(2 * recordings[label], 20) for label in scarce}
+    synthetic_counts = {label: max(2 * real_counts[label], 20) for label in scarce}
 
     def build(folder: Path) -> None:
         rng = np.random.default_rng([seed, 1])
         takes = [
-            (clips[index], samples)
-            for index, samples in readable_clips(clips, "reading validation clips", [])
+            (recordings[index], samples)
+            for index, samples in readable_recordings(
+                recordings, "reading validation recordings", []
+            )
         ]
         unrelated = [take for take in takes if take[0].data_set in training.left_out]
         takes = [take for take in takes if take[0].data_set not in training.left_out]
@@ -70,7 +72,7 @@ def validation_scenes(
         for entry in training.synthesised:
             count = synthetic_counts.get(entry.label, 0)
             made = (synthesise(entry.sound, rng, recorded=True) for _ in range(count))
-            takes += [(synthetic_clip(entry), samples) for samples in made]
+            takes += [(synthetic_recording(entry), samples) for samples in made]
         left_out_minutes = training.validation_minutes // 3 if unrelated else 0
         features, truths = [], []
         for left_out, palette, minutes in (
@@ -88,8 +90,8 @@ def validation_scenes(
     ]
     key = [
         _VERSION,
-        clips,
-        file_stamps(clips),
+        recordings,
+        file_stamps(recordings),
         synthesised,
         training.validation_minutes,
         training.left_out,
@@ -100,9 +102,9 @@ def validation_scenes(
     folder = cached_folder("validation", key, build)
     truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
     shares = {
-        label: count / (count + recordings[label]) for label, count in synthetic_counts.items()
+        label: count / (count + real_counts[label]) for label, count in synthetic_counts.items()
     }
-    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, recordings, shares)
+    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, real_counts, shares)
 
 
 def _minutes(

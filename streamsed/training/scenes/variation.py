@@ -21,7 +21,7 @@ class Variation:
     def excerpt(self, copy: Copy, longest: int, looped: bool, rng: Random) -> tuple[Copy, bool]:
         """Up to `longest` frames at another pace and pitch, and whether they start mid-sound.
 
-        A `looped` sound begins again when it ends, unless it is too short to pass for a lasting one.
+        A `looped` sound begins again when it ends, unless it is too short to seem to last.
         """
         power, activity = copy.power, copy.activity
         loud = np.flatnonzero(activity == SOUNDING)
@@ -43,7 +43,7 @@ class Variation:
         part = power[rows]
         pauses = activity[::3] != SOUNDING
         if rng.random() < 0.25 and len(loud) < 0.8 * len(power) and pauses.any():
-            # A clip's own hiss says nothing of its label.
+            # A recording's own hiss says nothing of its label.
             part = np.maximum(part - 2 * power[::3][pauses].mean(0), 0.03 * part)
         shifted = np.arange(part.shape[1]) + rng.uniform(-1, 1)
         bands = shifted.clip(0, part.shape[1] - 1).round().astype(int)
@@ -57,7 +57,7 @@ class Variation:
         return varied, bool(midway)
 
     def _reshaped(self, power: Floats, rng: Random) -> Floats:
-        """With other contrast, resonances and dynamics, so that no clip can be learnt by heart."""
+        """With other contrast, resonances and dynamics, so that nothing is learnt by heart."""
         total = power.sum() + 1e-20
         if rng.random() < 0.3:  # overtones an octave up, which a narrow-band recording has lost
             top, octave = round(0.3 * power.shape[1]), round(0.23 * power.shape[1])

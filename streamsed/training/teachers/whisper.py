@@ -1,7 +1,7 @@
-"""What Whisper's frozen encoder makes of each training clip, as targets for the trunk.
+"""What Whisper's frozen encoder makes of each training recording, as targets for the trunk.
 
-The encoder is too slow to hear every scene, so it hears each clip once. The trunk then learns to
-give the same description of that clip from within a noisy scene.
+The encoder is too slow to hear every scene, so it hears each recording once. The trunk then
+learns to give the same description of it from within a noisy scene.
 """
 
 from collections import defaultdict
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from streamsed.annotations.clips import Clip
-from streamsed.annotations.reading import readable_clips
+from streamsed.annotations.reading import readable_recordings
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.training.acoustics import frame_power, sounding
 from streamsed.training.cache import cached_folder, file_stamps
@@ -29,21 +29,21 @@ _CLASS_AXES = 64
 _MAIN_AXES = 48
 
 
-def clip_descriptions(
-    model: str, clips: Sequence[Clip], kept: Collection[Path]
+def recording_descriptions(
+    model: str, recordings: Sequence[Recording], kept: Collection[Path]
 ) -> dict[Path, Floats]:
-    """[row, axis] for each clip, with zeros where it is silent. Only `kept` ones choose the axes."""
-    rows, owners, positions, audible = _encoded(model, clips)
-    fitted = audible & np.array([clip.path in kept for clip in clips])[owners]
+    """[row, axis] for each, with zeros where it is silent. Only `kept` ones choose the axes."""
+    rows, owners, positions, audible = _encoded(model, recordings)
+    fitted = audible & np.array([recording.path in kept for recording in recordings])[owners]
     for position in np.unique(positions):  # the encoder adds where in its window a row is
         rows[positions == position] -= rows[positions == position].mean(0)
     rows -= rows[fitted].mean(0)
     rows /= rows[fitted].std(0) + 1e-6
-    classes = np.array([clip.category for clip in clips])[owners]
+    classes = np.array([recording.category for recording in recordings])[owners]
     described = rows @ _axes(rows[fitted], classes[fitted]) * audible[:, None]
     indices, starts = np.unique(owners, return_index=True)
     return {
-        clips[index].path: part
+        recordings[index].path: part
         for index, part in zip(indices, np.split(described, starts[1:]), strict=True)
     }
 
@@ -62,14 +62,16 @@ def _axes(rows: Floats, classes: np.ndarray) -> Floats:
 
 
 def _encoded(
-    model: str, clips: Sequence[Clip]
+    model: str, recordings: Sequence[Recording]
 ) -> tuple[Floats, np.ndarray, np.ndarray, np.ndarray]:
-    """Every row, its clip's index, its place in the encoder's window, and whether it sounds."""
+    """Every row, its recording's index, its place in its window, and whether it sounds."""
 
     def build(folder: Path) -> None:
         encoder, columns = _Encoder(model), defaultdict(list)
         window_samples = _WINDOW_ROWS * _ROW_TOKENS * _TOKEN_SAMPLES
-        for index, samples in readable_clips(clips, f"describing clips with {model}", []):
+        for index, samples in readable_recordings(
+            recordings, f"describing recordings with {model}", []
+        ):
             samples = samples[: _MAX_WINDOWS * window_samples]
             samples = np.pad(samples, (0, -len(samples) % (_ROW_TOKENS * _TOKEN_SAMPLES)))
             if not samples.any():
@@ -86,7 +88,7 @@ def _encoded(
         for name, parts in columns.items():
             np.save(folder / name, np.concatenate(parts))
 
-    key = [model, [clip.path for clip in clips], file_stamps(clips)]
+    key = [model, [recording.path for recording in recordings], file_stamps(recordings)]
     folder = cached_folder("whisper", key, build)
     rows, owners, positions, audible = (
         np.load(folder / f"{name}.npy") for name in ("rows", "owners", "positions", "audible")

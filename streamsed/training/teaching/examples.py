@@ -14,7 +14,7 @@ _QUIETEST_DBFS = -66
 _QUIETEST_STEADY_DBFS = -48
 
 
-class Recording(NamedTuple):
+class NamedAudio(NamedTuple):
     name: str
     samples: Floats
 

@@ -49,7 +49,7 @@ def joined(lessons: Sequence[Lesson]) -> Lesson:
     return Lesson(*map(np.concatenate, zip(*renumbered, strict=True)))
 
 
-class Studio:
+class TakeMaker:
     """Plays sounds in other rooms, through other microphones, over other noise."""
 
     def __init__(

@@ -13,9 +13,9 @@ from streamsed.detection.rules import Rule, Sensitivity
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.messages import check_name
 from streamsed.synthesis.signals import Random
-from streamsed.training.teaching.examples import Recording, find_examples
+from streamsed.training.teaching.examples import NamedAudio, find_examples
 from streamsed.training.teaching.fitting import Fitted, calibrated, fit, set_aside
-from streamsed.training.teaching.lessons import NO_EXAMPLE, Lesson, Studio, joined
+from streamsed.training.teaching.lessons import NO_EXAMPLE, Lesson, TakeMaker, joined
 from streamsed.training.teaching.negatives import Negatives, read_negatives
 from streamsed.training.teaching.report import Report, assess, resembling_label
 from streamsed.training.teaching.storage import read_lesson, write_taught
@@ -53,8 +53,8 @@ def check_request(model: Model, name: str, refine: bool, out: Path) -> None:
 def teach(
     model: Model,
     name: str,
-    recordings: Sequence[Recording],
-    refused: Sequence[Recording],
+    recordings: Sequence[NamedAudio],
+    refused: Sequence[NamedAudio],
     out: Path,
     room_tone: Floats | None = None,
 ) -> Report:
@@ -65,12 +65,12 @@ def teach(
     if not known and len({example for example, _ in sounds}) < 2:
         raise UsageError("one example is too few to learn from; give at least two, and best five")
 
-    studio = Studio(trunk, negatives, room_tone, rng)
+    take_maker = TakeMaker(trunk, negatives, room_tone, rng)
     lessons = [read_lesson(model, name)] if known and known.taught else []
     if sounds:
         takes = min(_TAKES, _TAKES_PER_ADDED_EXAMPLE * len(sounds)) if known else _TAKES
-        lessons.append(studio.lesson(sounds, takes))
-    lesson = joined(lessons + _counterexamples(refused, room_tone, studio, trunk))
+        lessons.append(take_maker.lesson(sounds, takes))
+    lesson = joined(lessons + _counterexamples(refused, room_tone, take_maker, trunk))
 
     label = known or _new_label(name, model.spec.slice_s)
     on = label.rules["normal"].on
@@ -117,22 +117,22 @@ def _new_label(name: str, slice_s: float) -> Label:
 
 
 def _counterexamples(
-    refused: Sequence[Recording], room_tone: Floats | None, studio: Studio, trunk: Trunk
+    refused: Sequence[NamedAudio], room_tone: Floats | None, take_maker: TakeMaker, trunk: Trunk
 ) -> list[Lesson]:
-    lessons = [studio.as_recorded(recording.samples) for recording in refused]
+    lessons = [take_maker.as_recorded(recording.samples) for recording in refused]
     decoys = [
         (NO_EXAMPLE, found.samples)
         for recording in refused
         for found in find_examples(recording.samples, trunk.log_mel)
     ]
     if decoys:
-        lessons.append(studio.lesson(decoys, _REFUSED_TAKES))
+        lessons.append(take_maker.lesson(decoys, _REFUSED_TAKES))
     if room_tone is not None:
-        lessons.append(studio.as_recorded(room_tone))
+        lessons.append(take_maker.as_recorded(room_tone))
     return lessons
 
 
-def _sounds(recordings: Sequence[Recording], trunk: Trunk) -> list[tuple[int, Floats]]:
+def _sounds(recordings: Sequence[NamedAudio], trunk: Trunk) -> list[tuple[int, Floats]]:
     """(example, samples). Repeats within a file are left out together if there are files enough."""
     sounds: list[tuple[int, Floats]] = []
     for number, recording in enumerate(recordings):

@@ -12,7 +12,7 @@ LOST = "lost"
 _MAX_OPEN_EVENTS = 100_000
 
 
-class Mender:
+class EventRecovery:
     """Makes one daemon's messages hold one offset for every onset, whatever was missed."""
 
     def __init__(self) -> None:
@@ -23,24 +23,24 @@ class Mender:
         if isinstance(message, messages.Scores):
             return [message]
         known = self._open.get(message.source, {})
-        mended: list[Message] = [
+        recovered: list[Message] = [
             self._lose(onset) for onset in list(known.values()) if _outdated(onset, message)
         ]
         if isinstance(message, Status):
             self._positions[message.source] = message.run, message.position
-            mended += [
+            recovered += [
                 onset
                 for onset in message.active
                 if onset.source == message.source and self._begin(onset)
             ]
-            return [*mended, message]
+            return [*recovered, message]
         if isinstance(message, Onset):
-            return [*mended, message] if self._begin(message) else mended
+            return [*recovered, message] if self._begin(message) else recovered
         if message.id in known:
             del known[message.id]
-            return [*mended, message]
+            return [*recovered, message]
         shared = {name: getattr(message, name) for name in Onset.__struct_fields__}
-        return [*mended, Onset(**shared), message]
+        return [*recovered, Onset(**shared), message]
 
     def flush(self) -> list[Message]:
         """The daemon is gone: end all that is open."""

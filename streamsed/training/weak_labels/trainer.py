@@ -1,30 +1,30 @@
-"""From clips to an ensemble, by the paper's procedure."""
+"""From recordings to an ensemble, by the paper's procedure."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamsed.annotations.clips import Clip, labels_of
 from streamsed.annotations.reading import report_skipped
+from streamsed.annotations.recordings import Recording, labels_of
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
 from streamsed.detection.rules import SENSITIVITIES
 from streamsed.errors import StreamsedError
-from streamsed.training.clips.loop import best_epochs, fit
-from streamsed.training.clips.windows import Windows
-from streamsed.training.recipes import ClipTraining, Recipe
+from streamsed.training.recipes import Recipe, WeakLabelTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
 from streamsed.training.teaching.negatives import Sample
+from streamsed.training.weak_labels.loop import best_epochs, fit
+from streamsed.training.weak_labels.windows import Windows
 
 _NEGATIVE_WINDOWS = 200
 
 
-def train_on_clips(
+def train_on_recordings(
     recipe: Recipe,
-    training: ClipTraining,
-    kept: Sequence[Clip],
-    held: Sequence[Clip],
+    training: WeakLabelTraining,
+    kept: Sequence[Recording],
+    held: Sequence[Recording],
     log_mel: LogMel,
     run: Run,
     identity: str,
@@ -33,31 +33,31 @@ def train_on_clips(
     with run.one_per_machine_first():
         windows, validation = (
             Windows(
-                [clip for clip in clips if clip.kind != "room"],
+                [recording for recording in recordings if recording.kind != "room"],
                 log_mel,
                 recipe.architecture.frames_per_slice,
             )
-            for clips in (kept, held)
+            for recordings in (kept, held)
         )
     if run.leads:
         report_skipped(windows.skipped + validation.skipped, run.folder / "skipped.txt")
     if not len(windows) or not len(validation):
         raise StreamsedError(
-            f"none of the {'validation' if len(windows) else 'training'} clips can be "
+            f"none of the {'validation' if len(windows) else 'training'} recordings can be "
             "read; say where they are with --audio"
         )
     present = set().union(*windows.labels)
     names = [label for label in labels_of(kept) if label in present]
     if not names:
         raise StreamsedError(
-            "none of the labelled clips can be read; say where they are with --audio"
+            "none of the labelled recordings can be read; say where they are with --audio"
         )
     members = fit(recipe, training, names, windows, validation, run, identity)
     if not run.leads:
         return None
     epochs = best_epochs(run.history[: recipe.epochs], training.best_epochs)
     summary = (
-        f"Trained on {len(windows)} windows with clip labels alone, and validated on "
+        f"Trained on {len(windows)} windows with recording labels alone, and validated on "
         f"{len(validation)}. "
         f"Predictions are averaged over epochs {', '.join(map(str, epochs))}. "
         "Every sensitivity has the recipe's rule."

@@ -15,15 +15,15 @@ class Span(NamedTuple):
     offset: float
 
 
-class Clip(msgspec.Struct, frozen=True):
+class Recording(msgspec.Struct, frozen=True):
     path: Path
     labels: tuple[str, ...] = ()
     spans: tuple[Span, ...] = ()  # where the labels have times
     split: str = "train"  # or "validation" or "test"
     fold: int | None = None
-    group: str = ""  # clips cut from one recording share it, and stay on one side of a split
+    group: str = ""  # recordings cut from one recording share it, and stay on one side of a split
     kind: str = "event"  # or "background" or "room"
-    sound: str = ""  # a finer class than the label, which unlabelled clips have too
+    sound: str = ""  # a finer class than the label, which unlabelled recordings have too
     may_contain: tuple[str, ...] = ()
 
     @property
@@ -35,16 +35,18 @@ class Clip(msgspec.Struct, frozen=True):
         return self.path.parent.name
 
 
-def labels_of(clips: Iterable[Clip]) -> list[str]:
-    return sorted({label for clip in clips for label in clip.labels})
+def labels_of(recordings: Iterable[Recording]) -> list[str]:
+    return sorted({label for recording in recordings for label in recording.labels})
 
 
-def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:
+def hold_out(
+    recordings: Sequence[Recording], share: float, seed: int
+) -> tuple[list[Recording], list[Recording]]:
     """Split by group into (kept, held out), with about `share` of each category held out."""
     rng = np.random.default_rng(seed)
     sizes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for clip in clips:
-        sizes[clip.category][_group(clip)] += 1
+    for recording in recordings:
+        sizes[recording.category][_group(recording)] += 1
     held: set[str] = set()
     for _, groups in sorted(sizes.items()):
         total = sum(groups.values())
@@ -55,10 +57,10 @@ def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip]
                 held.add(group)
                 count += groups[group]
     return (
-        [clip for clip in clips if _group(clip) not in held],
-        [clip for clip in clips if _group(clip) in held],
+        [recording for recording in recordings if _group(recording) not in held],
+        [recording for recording in recordings if _group(recording) in held],
     )
 
 
-def _group(clip: Clip) -> str:
-    return clip.group or str(clip.path)
+def _group(recording: Recording) -> str:
+    return recording.group or str(recording.path)

@@ -7,7 +7,7 @@ _BURST = 6
 _REFILL_S = 300
 
 
-class SparingLog:
+class RateLimitedLog:
     """Writes a few lines at once, and then one every five minutes."""
 
     def __init__(self, logger: logging.Logger) -> None:

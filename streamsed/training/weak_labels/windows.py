@@ -1,4 +1,4 @@
-"""Clips as log-mel windows, cached on disk and memory-mapped."""
+"""Recordings as log-mel windows, cached on disk and memory-mapped."""
 
 import mmap
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamsed.annotations.clips import Clip
-from streamsed.annotations.reading import readable_clips
+from streamsed.annotations.reading import readable_recordings
+from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import WINDOW_S
@@ -18,31 +18,36 @@ _VERSION = 1
 
 
 class _Index(msgspec.Struct):
-    windows: list[tuple[int, int, int]]  # the clip, the window's first frame in it, and its length
+    windows: list[
+        tuple[int, int, int]
+    ]  # the recording, the window's first frame in it, and its length
     skipped: list[str]
 
 
 class Windows:
-    """A long clip gives several windows. Short ones are padded with silence when they are read."""
+    """A long recording gives several windows. Short ones are padded with silence."""
 
-    def __init__(self, clips: Sequence[Clip], log_mel: LogMel, frames_per_slice: int) -> None:
+    def __init__(
+        self, recordings: Sequence[Recording], log_mel: LogMel, frames_per_slice: int
+    ) -> None:
         self._settings = log_mel.settings
         self._frame_s = self._settings.hop_samples / SAMPLE_RATE
         longest = int(WINDOW_S / self._frame_s) // frames_per_slice * frames_per_slice
         key = [
             _VERSION,
-            [clip.path.resolve() for clip in clips],
-            file_stamps(clips),
+            [recording.path.resolve() for recording in recordings],
+            file_stamps(recordings),
             self._settings,
             longest,
         ]
         folder = cached_folder(
-            "windows", key, lambda draft: _extract(clips, log_mel, longest, draft)
+            "windows", key, lambda draft: _extract(recordings, log_mel, longest, draft)
         )
         index = msgspec.json.decode((folder / "index.json").read_bytes(), type=_Index)
         self.skipped = index.skipped
         self.labels = [
-            self._labels(clips[clip], first, length) for clip, first, length in index.windows
+            self._labels(recordings[recording], first, length)
+            for recording, first, length in index.windows
         ]
         self._bounds = np.cumsum([0, *(length for _, _, length in index.windows)])
         self.frames = (
@@ -81,24 +86,26 @@ class Windows:
         mean, mean_square = sums / len(self._log_mel)
         return mean, np.sqrt(np.maximum(mean_square - mean * mean, 1.0))
 
-    def _labels(self, clip: Clip, first: int, length: int) -> set[str]:
+    def _labels(self, recording: Recording, first: int, length: int) -> set[str]:
         start_s, end_s = first * self._frame_s, (first + length) * self._frame_s
-        untimed = set(clip.labels) - {span.label for span in clip.spans}
+        untimed = set(recording.labels) - {span.label for span in recording.spans}
         return untimed | {
-            span.label for span in clip.spans if span.onset < end_s and span.offset >= start_s
+            span.label for span in recording.spans if span.onset < end_s and span.offset >= start_s
         }
 
 
-def _extract(clips: Sequence[Clip], log_mel: LogMel, longest: int, folder: Path) -> None:
+def _extract(recordings: Sequence[Recording], log_mel: LogMel, longest: int, folder: Path) -> None:
     index = _Index([], [])
     with (folder / "log_mel").open("wb") as file:
-        for clip, samples in readable_clips(clips, "extracting features", index.skipped):
+        for recording, samples in readable_recordings(
+            recordings, "extracting features", index.skipped
+        ):
             frames = log_mel.whole(samples).astype(np.float16)
             if not len(frames):
-                index.skipped.append(f"{clips[clip].path}: it is shorter than one frame")
+                index.skipped.append(f"{recordings[recording].path}: it is shorter than one frame")
             for first in range(0, len(frames), longest):
                 window = frames[first : first + longest]
                 if first == 0 or len(window) >= longest // 4:
                     file.write(window.tobytes())
-                    index.windows.append((clip, first, len(window)))
+                    index.windows.append((recording, first, len(window)))
     (folder / "index.json").write_bytes(msgspec.json.encode(index))

@@ -1,4 +1,4 @@
-"""The two sides of an evaluation: the reference, and what a model or a predictions file says."""
+"""Pairing each recording's reference with what a model or a predictions file says of it."""
 
 import logging
 from collections import defaultdict
@@ -7,26 +7,28 @@ from pathlib import Path
 
 import numpy as np
 
-from streamsed.annotations.clips import Clip, Span
-from streamsed.annotations.label_files import clip_key, place_in_video, read_entries
-from streamsed.annotations.reading import readable_clips, report_skipped
+from streamsed.annotations.label_files import place_in_video, read_entries, recording_key
+from streamsed.annotations.reading import readable_recordings, report_skipped
+from streamsed.annotations.recordings import Recording, Span
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_blocks
-from streamsed.detection.interpreter import Reading
 from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.scorer import Reading
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.evaluation.metrics import Annotation, Pair
 
 log = logging.getLogger(__name__)
 
 
-def pairs_from_model(pipeline: Pipeline, clips: Sequence[Clip]) -> tuple[list[Pair], list[str]]:
-    """A pair for each clip that can be read, and the label that the model tags highest in it."""
+def pairs_from_model(
+    pipeline: Pipeline, recordings: Sequence[Recording]
+) -> tuple[list[Pair], list[str]]:
+    """A pair for each readable recording, and the label that the model tags highest in it."""
     skipped: list[str] = []
     pairs, best_labels = [], []
-    for index, samples in readable_clips(clips, "listening", skipped):
+    for index, samples in readable_recordings(recordings, "listening", skipped):
         heard, best_label = _listen_to(pipeline, samples)
-        pairs.append((_reference_of(clips[index]), heard))
+        pairs.append((_reference_of(recordings[index]), heard))
         best_labels.append(best_label)
     report_skipped(skipped)
     if not pairs:
@@ -37,23 +39,29 @@ def pairs_from_model(pipeline: Pipeline, clips: Sequence[Clip]) -> tuple[list[Pa
 
 
 def pairs_from_predictions(
-    path: Path, reference: Sequence[Clip], chosen: Sequence[Clip]
+    path: Path, reference: Sequence[Recording], chosen: Sequence[Recording]
 ) -> list[Pair]:
-    """A pair for each of `chosen`. The file may speak of any clip of `reference`."""
+    """A pair for each of `chosen`. The file may speak of any recording of `reference`."""
     said = dict(
-        zip((clip.path for clip in reference), _read_predictions(path, reference), strict=True)
+        zip(
+            (recording.path for recording in reference),
+            _read_predictions(path, reference),
+            strict=True,
+        )
     )
-    pairs = [(_reference_of(clip), said[clip.path]) for clip in chosen]
+    pairs = [(_reference_of(recording), said[recording.path]) for recording in chosen]
     _measure_durations(chosen, pairs)
     return pairs
 
 
-def _reference_of(clip: Clip) -> Annotation:
-    place = place_in_video(clip.path.name)
-    anywhere = {*clip.may_contain, *clip.labels} - {span.label for span in clip.spans}
+def _reference_of(recording: Recording) -> Annotation:
+    place = place_in_video(recording.path.name)
+    anywhere = {*recording.may_contain, *recording.labels} - {
+        span.label for span in recording.spans
+    }
     return Annotation(
-        set(clip.labels),
-        list(clip.spans),
+        set(recording.labels),
+        list(recording.spans),
         [Span(label, 0, np.inf) for label in anywhere],
         duration_s=place[1] - place[0] if place else None,
     )
@@ -71,7 +79,7 @@ def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     )
     if not readings:
         return said, ""
-    # The first whole window, or the whole of a shorter clip, and every window after it.
+    # The first whole window, or the whole of a shorter recording, and every window after it.
     tags = np.concatenate([reading.tags() for reading in readings])
     highest = tags[min(len(tags), pipeline.model.spec.window_slices) - 1 :].max(0)
     by_label = dict(zip(pipeline.interpreter.columns, highest.tolist(), strict=True))
@@ -85,27 +93,27 @@ def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     return said, max(rules, key=by_label.__getitem__, default="")
 
 
-def _read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
-    """One annotation for each reference clip, matched by name, or by folder if names repeat."""
+def _read_predictions(path: Path, recordings: Sequence[Recording]) -> list[Annotation]:
+    """One annotation for each recording, matched by name, or by folder if names repeat."""
     indices: dict[str, list[int]] = defaultdict(list)
-    for index, clip in enumerate(clips):
-        indices[clip_key(clip.path.name)].append(index)
-    annotations = [Annotation() for _ in clips]
+    for index, recording in enumerate(recordings):
+        indices[recording_key(recording.path.name)].append(index)
+    annotations = [Annotation() for _ in recordings]
     entries, strangers = read_entries(path), []
     for entry in entries:
-        key = clip_key(entry.file or path.name)
+        key = recording_key(entry.file or path.name)
         found = indices.get(key) or indices.get(f"Y{key}") or indices.get(key.removeprefix("Y"), [])
-        if not entry.file and len(clips) == 1:  # one Audacity track against another
+        if not entry.file and len(recordings) == 1:  # one Audacity track against another
             found = [0]
         if len(found) > 1:
             found = [
                 index
                 for index in found
-                if clips[index].path.parent.name == Path(entry.file).parent.name
+                if recordings[index].path.parent.name == Path(entry.file).parent.name
             ]
             if len(found) != 1:
                 raise entry.row.error(
-                    f"several reference clips are named {key!r}; give its folder too"
+                    f"several reference recordings are named {key!r}; give its folder too"
                 )
         if not found:
             strangers.append(entry)
@@ -130,12 +138,12 @@ def _read_predictions(path: Path, clips: Sequence[Clip]) -> list[Annotation]:
     return annotations
 
 
-def _measure_durations(clips: Sequence[Clip], pairs: Sequence[Pair]) -> None:
+def _measure_durations(recordings: Sequence[Recording], pairs: Sequence[Pair]) -> None:
     """False alarms per hour need every recording's length. Without one, the others are not read."""
-    for clip, (reference, _) in zip(clips, pairs, strict=True):
+    for recording, (reference, _) in zip(recordings, pairs, strict=True):
         try:
             reference.duration_s = (
-                reference.duration_s or sum(map(len, read_blocks(clip.path))) / SAMPLE_RATE
+                reference.duration_s or sum(map(len, read_blocks(recording.path))) / SAMPLE_RATE
             )
         except StreamsedError:
             return

@@ -50,7 +50,7 @@ class SourceView:
         return ""
 
 
-class Board:
+class DashboardState:
     """Times are those of `time.monotonic`."""
 
     def __init__(self, endpoints: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from streamsed.annotations.clips import Span
+from streamsed.annotations.recordings import Span
 from streamsed.detection.pipeline import Event
 
 _TOLERANCE_S = 1.0
@@ -13,7 +13,7 @@ _REPEAT_S = 2  # more alerts than one for each of these, within a true event, ar
 
 
 @dataclass
-class Tally:
+class EventCounts:
     """For one label."""
 
     events: int = 0

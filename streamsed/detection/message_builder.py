@@ -13,7 +13,7 @@ def new_run_id() -> str:
     return secrets.token_hex(6)
 
 
-class Announcer:
+class MessageBuilder:
     def __init__(self, source: str, run: str) -> None:
         self.source, self._run = source, run
         self.active: dict[str, Onset] = {}  # by label
@@ -25,7 +25,7 @@ class Announcer:
         self._sent[topic] += 1
         return {"source": self.source, "run": self._run, "seq": seq, "time": iso_time(time.time())}
 
-    def announce(self, change: Change, captured_s: float) -> Onset | Offset:
+    def build(self, change: Change, captured_s: float) -> Onset | Offset:
         """`captured_s` is the source's clock right now.
 
         Anchoring the wall clock afresh for each event keeps drift and clock steps from adding up.

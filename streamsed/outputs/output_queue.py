@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streamsed.audio.conditioning import Floats
+from streamsed.logs import RateLimitedLog
 from streamsed.messages import Edge, Message
-from streamsed.outputs.sparing_log import SparingLog
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Output:
         """Called once the queue is empty."""
 
 
-class Outlet:
+class OutputQueue:
     """When the output falls behind, scores and status go first, and events only much later."""
 
     def __init__(self, output: Output) -> None:
@@ -60,7 +60,7 @@ class Outlet:
         self._audio_in = self._audio_out = 0  # each is written by one thread
         self._wake = threading.Event()
         self._closing = False
-        self._log = SparingLog(log)
+        self._log = RateLimitedLog(log)
         self._thread = threading.Thread(target=self._run, name=output.name, daemon=True)
         self._thread.start()
 

@@ -12,9 +12,9 @@ from torch.nn import functional
 from streamsed.networks.network import Network
 from streamsed.progress import progress
 from streamsed.synthesis.signals import Random
-from streamsed.training.clips.windows import Windows
-from streamsed.training.recipes import ClipTraining, Recipe
+from streamsed.training.recipes import Recipe, WeakLabelTraining
 from streamsed.training.run import Run
+from streamsed.training.weak_labels.windows import Windows
 
 _NORM_WINDOWS = 64
 
@@ -48,7 +48,7 @@ def balanced_order(targets: np.ndarray, count: int, rng: Random) -> np.ndarray:
 
 def fit(
     recipe: Recipe,
-    training: ClipTraining,
+    training: WeakLabelTraining,
     labels: Sequence[str],
     windows: Windows,
     validation: Windows,

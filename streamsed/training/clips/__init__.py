@@ -1,1 +1,0 @@
-"""Weak-label training on whole clips, as in the paper."""

@@ -1,0 +1,1 @@
+"""Weak-label training on whole recordings, as in the paper."""
