@@ -15,7 +15,7 @@ from streamsed.annotations.recordings import Span
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.model import load_model
-from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rules import SENSITIVITIES, Rule
 from streamsed.detection.selection import resolve
 from streamsed.evaluation.event_counts import EventCounts
@@ -200,7 +200,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     model = load_model(arguments.model)
-    pipeline = Pipeline(model, Compute(device="cpu"), resolve(model.spec))
+    pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
     test = [recording for recording in read_dataset(arguments.data) if recording.split == "test"]
     report_scoreboard(
         Scoreboard(arguments.scoreboard, pipeline),

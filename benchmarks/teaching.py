@@ -19,7 +19,7 @@ from streamsed.annotations.recordings import Recording, hold_out
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.model import load_model
-from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.selection import resolve
 from streamsed.evaluation.event_counts import EventCounts
 from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
@@ -61,7 +61,7 @@ class Classroom:
     def score(self, scapes: Iterable[Soundscape], names: list[str]) -> dict[str, EventCounts]:
         model = load_model(self.model)
         pipeline, all_counts = (
-            Pipeline(model, Compute(device="cpu"), resolve(model.spec)),
+            open_pipeline(model, Compute(device="cpu"), resolve(model.spec)),
             {name: EventCounts() for name in names},
         )
         for scape in scapes:

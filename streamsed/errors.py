@@ -13,6 +13,10 @@ class UsageError(StreamsedError):
     """A wrong argument or setting."""
 
 
+def exit_code(error: StreamsedError) -> int:
+    return 2 if isinstance(error, UsageError) else 1
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` does not exist, and offer the nearest name or else all of them."""
     choices = sorted(known)

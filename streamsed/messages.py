@@ -1,18 +1,26 @@
 """The wire format: two ZeroMQ frames, a topic and a JSON object. docs/messages.md specifies it."""
 
-import re
+import time
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from streamsed.errors import UsageError
-
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
 MAX_MESSAGE_BYTES = 1 << 20
-MAX_NAME_LENGTH = 64
 
 State = Literal["starting", "listening", "silent", "offline", "ended"]
+Reason = Literal[
+    "ended",
+    "gap",
+    "source_lost",
+    "end_of_input",
+    "disabled",
+    "shutdown",
+    "error",
+    "interrupted",
+    "lost",
+]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Decibels = Annotated[float, msgspec.Meta(ge=-200, le=100)]
@@ -47,7 +55,7 @@ class Offset(Edge, tag="offset", kw_only=True, frozen=True):
     """A sound is over, or can no longer be followed."""
 
     offset: Seconds
-    reason: str
+    reason: str  # a `Reason`; a subscriber accepts ones that it does not know
 
 
 class Scores(Envelope, tag="scores", kw_only=True, frozen=True):
@@ -68,11 +76,18 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     level_dbfs: Decibels | None
     lag_s: Seconds
     dropped_s: Seconds
+    urgent: list[str] = []  # the labels that mean danger
 
 
 Message = Onset | Offset | Scores | Status
 
 _decoder = msgspec.json.Decoder(Message)
+
+
+def offset_of(onset: Onset, offset_s: float, reason: Reason, **changed: Any) -> Offset:
+    """The end of an event, made now. It keeps the onset's fields, but for those in `changed`."""
+    fields: dict[str, Any] = {**msgspec.structs.asdict(onset), "time": iso_time(time.time())}
+    return Offset(**fields | changed, offset=offset_s, reason=reason)
 
 
 def event_topic(label: str, source: str) -> str:
@@ -104,20 +119,3 @@ def iso_time(unix_s: float) -> str:
         .isoformat(timespec="milliseconds")
         .replace("+00:00", "Z")
     )
-
-
-def check_name(kind: str, name: str) -> str:
-    """Labels and sources become parts of topics and file names."""
-    if name != as_name(name):
-        raise UsageError(
-            f"{name!r} cannot name a {kind}: "
-            f"use up to {MAX_NAME_LENGTH} letters, digits, spaces and "
-            f"_ - . , ( ) ', such as {as_name(name)!r}"
-        )
-    return name
-
-
-def as_name(text: str) -> str:
-    """The nearest text that is safe in a topic, a file name and a terminal."""
-    safe = re.sub(r"[^\w\-.,()' ]+", "_", text)
-    return safe.lstrip("-. ")[:MAX_NAME_LENGTH].rstrip() or "unnamed"

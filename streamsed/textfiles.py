@@ -1,17 +1,20 @@
 """Reading text as people save it, and settings from TOML."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
+import charset_normalizer
 import msgspec
 import msgspec.inspect
 
 from streamsed.errors import StreamsedError, UsageError, unknown_name
 
 MAX_SETTINGS_BYTES = 1 << 20
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ANY_MESS = 100.0  # tables and settings are not prose, and must not be refused for looking odd
 
 Parsed = TypeVar("Parsed")
 
@@ -29,24 +32,12 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise StreamsedError(f"cannot read {path}: {error.strerror}; check the path") from error
     if len(raw) > max_bytes:
         raise StreamsedError(f"{path} is over {max_bytes >> 20} MB; is it the right file?")
-    try:
-        text = raw.decode(_guess_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
+    # Unrestricted, it takes short Windows-1252 text for something else.
+    match = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=_ANY_MESS).best()
+    if match is None or "\0" in (text := str(match)):
         raise StreamsedError(f"{path} is not a text file; save it as UTF-8 text")
     # Ctrl-Z is how old Windows tools end a file.
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
-
-
-def _guess_encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if raw[:2].count(0) == 1:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def read_toml(path: Path) -> dict[str, Any]:

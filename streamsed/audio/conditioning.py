@@ -55,8 +55,12 @@ class Downmix:
 
     def __init__(self, sample_rate: int, channels: int) -> None:
         self._block = round(sample_rate * self._BLOCK_S)
-        self._pending: Floats = np.empty((0, channels), np.float32)
-        self._covariance = np.zeros((channels, channels))
+        self._channels = channels
+        self.reset()
+
+    def reset(self) -> None:
+        self._pending: Floats = np.empty((0, self._channels), np.float32)
+        self._covariance = np.zeros((self._channels, self._channels))
         self._weights: Floats | None = None  # the last block's, before `_polarity`
         self._polarity = np.float32(1)
 
@@ -69,8 +73,9 @@ class Downmix:
         return np.concatenate([np.empty(0, np.float32), *map(self._mix, parts)])
 
     def flush(self) -> Floats:
-        rest, self._pending = self._pending, self._pending[:0]
-        return self._mix(rest[None]) if len(rest) else np.empty(0, np.float32)
+        rest = self._mix(self._pending[None]) if len(self._pending) else np.empty(0, np.float32)
+        self.reset()
+        return rest
 
     def _mix(self, blocks: Floats) -> Floats:
         """[block, sample, channel] to [sample]."""
@@ -128,7 +133,14 @@ class Conditioner:
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
             self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, dtype="float32")
+        self.reset()
+
+    def reset(self) -> None:
         self._first_sample: np.float32 | None = None
+        if self._downmix:
+            self._downmix.reset()
+        if self._resampler:
+            self._resampler.clear()
 
     def push(self, samples: npt.ArrayLike) -> Floats:
         block = as_finite_floats(samples).reshape(-1, self.channels)
@@ -138,7 +150,9 @@ class Conditioner:
 
     def flush(self) -> Floats:
         rest = self._downmix.flush() if self._downmix else np.empty(0, np.float32)
-        return self._resample(rest, last=True)
+        rest = self._resample(rest, last=True)
+        self.reset()
+        return rest
 
     def _resample(self, mono: Floats, last: bool = False) -> Floats:
         if self._first_sample is None and len(mono):

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.audio.conditioning import Floats
+from streamsed.messages import Reason
 
-GAP = "gap"
 _MAX_BREAKS = 64
 
 
 class Break(NamedTuple):
     """The audio before and after do not join."""
 
-    reason: str
+    reason: Reason
     resume_sample: int  # on the source's clock
 
 
@@ -71,17 +71,17 @@ class Ring:
             if ready:
                 self._on_ready()
 
-    def interrupt(self, reason: str, skipped: int = 0) -> None:
+    def interrupt(self, reason: Reason, skipped: int = 0) -> None:
         """Mark a break after what was written, during which `skipped` samples' time went by."""
         with self._lock:
             if self._closed:
                 return
             self._skipped += skipped
-            self.dropped += skipped * (reason == GAP)
+            self.dropped += skipped * (reason == "gap")
             self._append(reason)
         self._on_ready()
 
-    def close(self, reason: str, keep: int | None = None) -> None:
+    def close(self, reason: Reason, keep: int | None = None) -> None:
         """End the stream. With `keep`, no more than that is still read."""
         with self._lock:
             if keep is not None and self._written - self._read > keep:
@@ -129,7 +129,7 @@ class Ring:
             return head.copy()
         return np.concatenate([head, self._samples[: count - len(head)]])
 
-    def _append(self, reason: str) -> None:
+    def _append(self, reason: Reason) -> None:
         if self._breaks and self._breaks[-1][0] == self._written:
             reason = self._breaks.pop()[1].reason
         elif len(self._breaks) >= _MAX_BREAKS:
@@ -145,4 +145,4 @@ class Ring:
             resume = passed.resume_sample + position - at
         self.dropped += position - self._read
         self._read = position
-        self._breaks.appendleft((position, Break(GAP, resume)))
+        self._breaks.appendleft((position, Break("gap", resume)))

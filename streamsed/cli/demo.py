@@ -16,11 +16,11 @@ def demo(
     """Watch the model hear a synthesised scene. Needs no microphone."""
     from streamsed.audio.playback import Playback
     from streamsed.cli.serving import serve
-    from streamsed.cli.settings import gather
+    from streamsed.daemon.settings import gather
     from streamsed.daemon.sources import NamedSource
     from streamsed.synthesis.demo import demo_scene
 
-    chosen = gather(
+    settings = gather(
         None,
         model=model,
         labels=labels,
@@ -32,5 +32,7 @@ def demo(
         threads=threads,
     )
     scene = demo_scene()
-    source = NamedSource("demo", Playback(lambda: [scene], speed, chosen.model.spec.slice_samples))
-    serve(chosen, [source], wait_for_subscriber, "a synthesised scene, heard by the real model")
+    source = NamedSource(
+        "demo", Playback(lambda: [scene], speed, settings.model.spec.slice_samples)
+    )
+    serve(settings, [source], wait_for_subscriber, "a synthesised scene, heard by the real model")

@@ -49,7 +49,7 @@ def detect(
 ) -> None:
     """Print the events in recordings, at full speed."""
     from streamsed.audio.files import expand_folders, read_blocks
-    from streamsed.cli.settings import gather, open_pipeline
+    from streamsed.daemon.settings import gather
     from streamsed.detection.batch import detect_files
     from streamsed.detection.scorer import Reading
 
@@ -58,7 +58,7 @@ def detect(
         raise UsageError(
             f"{'a plot' if plot else 'a label track'} describes one recording; give one file"
         )
-    chosen = gather(
+    settings = gather(
         config,
         model=model,
         labels=labels,
@@ -73,14 +73,14 @@ def detect(
 
         check_plot_path(plot)
         readings: list[Reading] = []
-        events = open_pipeline(chosen).run(read_blocks(files[0], channel), readings)
-        plot_detection(readings, events, chosen.model.spec.names, files[0].name, plot)
+        events = settings.pipeline().run(read_blocks(files[0], channel), readings)
+        plot_detection(readings, events, settings.model.spec.names, files[0].name, plot)
         _print(format, files[0], events, first=True)
         return
     failures = printed = 0
     workers = min(len(files), threads or os.cpu_count() or 1)
     for file, result in detect_files(
-        files, chosen.model, chosen.config.compute, chosen.rulebook(), channel, workers
+        files, settings.model, settings.config.compute, settings.rulebook(), channel, workers
     ):
         if isinstance(result, StreamsedError):
             log.error("%s", result)

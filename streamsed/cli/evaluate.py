@@ -33,8 +33,8 @@ def evaluate(
 
     from streamsed.annotations.datasets import read_dataset
     from streamsed.annotations.recordings import labels_of
-    from streamsed.cli.settings import gather, open_pipeline
     from streamsed.cli.subsets import in_folds, with_labels
+    from streamsed.daemon.settings import gather
     from streamsed.evaluation import pairing, report
 
     if predictions and model:
@@ -56,7 +56,7 @@ def evaluate(
     if predictions:
         pairs = pairing.pairs_from_predictions(predictions, everything, recordings)
     else:
-        chosen = gather(
+        settings = gather(
             None,
             model=model,
             device=device,
@@ -64,7 +64,7 @@ def evaluate(
             threads=threads,
             sensitivity=sensitivity,
         )
-        pairs, best_labels = pairing.pairs_from_model(open_pipeline(chosen), recordings)
+        pairs, best_labels = pairing.pairs_from_model(settings.pipeline(), recordings)
     if labels:
         for _, system in pairs:
             pairing.keep_labels(system, labels_of(recordings))

@@ -13,6 +13,7 @@ from typer import Option
 
 from streamsed.cli import options
 from streamsed.errors import UsageError
+from streamsed.names import split_labels
 from streamsed.terminal import inert_cell, printable
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def history(
     )
     path = (read_config(config, ("history",)) if config else Config()).history.file
     wanted = [
-        options.split_labels(text, stored_names(path, column)) if text else []
+        split_labels(text, stored_names(path, column)) if text else []
         for text, column in ((labels, "label"), (sources, "source"))
     ]
     records = read_history(path, start, end, *wanted)

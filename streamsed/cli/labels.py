@@ -7,13 +7,13 @@ def labels(
     sensitivity: options.Sensitivity = None,
 ) -> None:
     """List what the model can hear, and each label's threshold."""
-    from streamsed.cli.settings import gather
+    from streamsed.daemon.settings import gather
 
-    chosen = gather(config, model=model, sensitivity=sensitivity)
-    rules = chosen.rulebook().rules
-    width = max(map(len, ["label", *chosen.model.spec.names]))
+    settings = gather(config, model=model, sensitivity=sensitivity)
+    rules = settings.rulebook().rules
+    width = max(map(len, ["label", *settings.model.spec.names]))
     print(f"{'label':{width}}  threshold  notes")
-    for label in chosen.model.spec.labels:
+    for label in settings.model.spec.labels:
         marks = {
             "experimental": label.experimental,
             "trained with synthesised sound": label.synthesised,

@@ -47,10 +47,10 @@ def listen(
     from streamsed.audio.microphone import Microphone
     from streamsed.audio.source import SourceLostError
     from streamsed.cli.serving import serve
-    from streamsed.cli.settings import gather
+    from streamsed.daemon.settings import gather
     from streamsed.daemon.sources import choose_sources, open_source
 
-    chosen = gather(
+    settings = gather(
         config,
         live=True,
         model=model,
@@ -70,8 +70,8 @@ def listen(
     }
     given = {name: value for name, value in flags.items() if value is not None}
     opened = [
-        open_source(name, msgspec.structs.replace(settings, **given))
-        for name, settings in choose_sources(sources or [], chosen.config.sources).items()
+        open_source(name, msgspec.structs.replace(own, **given))
+        for name, own in choose_sources(sources or [], settings.config.sources).items()
     ]
     for named in opened:
         try:
@@ -79,8 +79,8 @@ def listen(
                 named.source.check()
         except SourceLostError as error:
             # A microphone that was asked for may come late, as a USB one does at boot.
-            if not sources and not chosen.config.sources:
+            if not sources and not settings.config.sources:
                 raise StreamsedError(
                     f"{error}, or run `streamsed listen mic` to wait for it"
                 ) from error
-    serve(chosen, opened)
+    serve(settings, opened)

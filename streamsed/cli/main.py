@@ -1,8 +1,9 @@
-"""The entry point, and the one place where errors become a line and an exit code."""
+"""The commands, and the one place where errors become a line and an exit code."""
 
 import contextlib
 import logging
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -18,11 +19,12 @@ from streamsed.cli.history import history
 from streamsed.cli.keygen import keygen
 from streamsed.cli.labels import labels
 from streamsed.cli.listen import listen
+from streamsed.cli.options import TunableCommand
 from streamsed.cli.replay import replay
 from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
 from streamsed.cli.train import train
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.errors import StreamsedError, exit_code
 from streamsed.terminal import printable, redacted
 
 log = logging.getLogger("streamsed")
@@ -48,7 +50,9 @@ for command in (
     keygen,
 ):
     # `teach` parses --not itself.
-    app.command(context_settings={"ignore_unknown_options": command is teach})(command)
+    app.command(cls=TunableCommand, context_settings={"ignore_unknown_options": command is teach})(
+        command
+    )
 
 
 @app.callback(invoke_without_command=True)
@@ -57,6 +61,8 @@ def _overview(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Hear sound events in a microphone, a camera or a file, and publish them as they happen."""
+    if context.invoked_subcommand not in ("demo", "listen", "replay"):  # they have a handler
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     if version or context.invoked_subcommand is None:
         print(f"streamsed {streamsed.__version__}" if version else context.get_help())
         raise typer.Exit
@@ -100,7 +106,7 @@ def _run() -> int:
         return 130
     except StreamsedError as error:
         log.error("%s", error)
-        return 2 if isinstance(error, UsageError) else 1
+        return exit_code(error)
     except OSError as error:
         log.error(
             "%s: %s; check the path, its permissions and the free space",

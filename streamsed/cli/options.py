@@ -1,11 +1,34 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from streamsed.errors import UsageError
+from streamsed.names import split_list
+
+_TUNING = {"device", "engine", "threads", "channel", "channels", "sample_rate", "pcm_format"}
+_TUNING |= {"actual_sample_rate", "bind", "wait_for_subscriber"}
+
+
+class TunableCommand(TyperCommand):
+    """Its --help has what a newcomer needs, and its --help-all has the tuning flags too."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._tuning = [parameter for parameter in self.params if parameter.name in _TUNING]
+        self._names = ", ".join(parameter.opts[0] for parameter in self._tuning)
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        if "--help-all" in arguments:
+            arguments = ["--help"]
+        elif self._tuning and {"-h", "--help"} & {*arguments}:
+            self.epilog = f"--help-all explains the tuning flags too: {self._names}."
+            for parameter in self._tuning:
+                parameter.hidden = True  # type: ignore[attr-defined]
+        return super().parse_args(context, arguments)
 
 
 def _not_empty(labels: str | None) -> str | None:
@@ -97,23 +120,3 @@ Folds = Annotated[
     str | None, Option("--folds", metavar="1,2", help="Only the recordings of these folds.")
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The model folder to write.")]
-
-
-def split_list(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
-
-
-def split_labels(text: str, known: list[str]) -> list[str]:
-    """DCASE's labels hold commas, so neighbours are joined again where they spell a known label."""
-    parts, labels = split_list(text), []
-    spellings = {tuple(split_list(label.casefold())): label for label in known}
-    while parts:
-        lengths = (
-            n
-            for n in range(len(parts), 0, -1)
-            if tuple(part.casefold() for part in parts[:n]) in spellings
-        )
-        count = next(lengths, 1)
-        labels.append(spellings.get(tuple(part.casefold() for part in parts[:count]), parts[0]))
-        parts = parts[count:]
-    return labels

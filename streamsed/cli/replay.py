@@ -34,10 +34,10 @@ def replay(
     from streamsed.audio.files import expand_folders, read_blocks
     from streamsed.audio.playback import Playback
     from streamsed.cli.serving import serve
-    from streamsed.cli.settings import gather
+    from streamsed.daemon.settings import gather
     from streamsed.daemon.sources import NamedSource, unused_name
 
-    chosen = gather(
+    settings = gather(
         config,
         model=model,
         labels=labels,
@@ -56,6 +56,6 @@ def replay(
         name = unused_name(file.stem, sources)
         sources[name] = NamedSource(
             name,
-            Playback(partial(read_blocks, file, channel), speed, chosen.model.spec.slice_samples),
+            Playback(partial(read_blocks, file, channel), speed, settings.model.spec.slice_samples),
         )
-    serve(chosen, list(sources.values()), wait_for_subscriber)
+    serve(settings, list(sources.values()), wait_for_subscriber)

@@ -2,6 +2,7 @@ import contextlib
 import json
 
 from streamsed.cli import options
+from streamsed.names import split_labels
 
 
 def subscribe(
@@ -18,7 +19,7 @@ def subscribe(
 
     events = follow_events(
         Subscriber(endpoints or [DEFAULT_ENDPOINT], EVENT_TOPICS, server_key, client_key),
-        lambda offered: offered if labels is None else options.split_labels(labels, offered),
+        lambda offered: offered if labels is None else split_labels(labels, offered),
     )
     with contextlib.suppress(KeyboardInterrupt):
         for message in events:

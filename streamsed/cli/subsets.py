@@ -3,9 +3,9 @@
 import msgspec
 
 from streamsed.annotations.recordings import Recording, labels_of
-from streamsed.cli.options import split_labels, split_list
 from streamsed.detection.selection import check_labels
 from streamsed.errors import UsageError, unknown_name
+from streamsed.names import split_labels, split_list
 
 
 def in_folds(recordings: list[Recording], folds: str | None) -> list[Recording]:

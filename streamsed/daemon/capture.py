@@ -8,14 +8,12 @@ import time
 from collections.abc import Callable
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.audio.ring import GAP, Ring
+from streamsed.audio.ring import Ring
 from streamsed.audio.source import Overflow, Source, SourceLostError
-from streamsed.detection.pipeline import END_OF_INPUT
 from streamsed.errors import StreamsedError
 from streamsed.logs import RateLimitedLog
 from streamsed.messages import State
 
-SOURCE_LOST = "source_lost"
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 10.0
 
 log = logging.getLogger(__name__)
@@ -74,19 +72,19 @@ class Capture:
             except SourceLostError as error:
                 if stop.is_set():
                     return
-                self._ring.interrupt(SOURCE_LOST)
+                self._ring.interrupt("source_lost")
                 self._set_state("offline", str(error))
             except StreamsedError as error:
                 log.error("%s", error)
                 self.failed, self.state = True, ("offline", str(error))
-                self._ring.close(SOURCE_LOST)
+                self._ring.close("source_lost")
                 return
             if self._source.waits or self._ring.clock - clock > _HEALTHY_S * SAMPLE_RATE:
                 retry_s = FIRST_RETRY_S
             stop.wait(retry_s)
             retry_s = min(2 * retry_s, LAST_RETRY_S)
         if not stop.is_set():
-            self._ring.close(END_OF_INPUT)
+            self._ring.close("end_of_input")
 
     def _listen(self, stop: threading.Event) -> None:
         losses: LossDetector | None = None
@@ -103,12 +101,12 @@ class Capture:
                         losses = LossDetector(self._source.jitter_s, now_s)
                         if self._heard_at is not None:  # the clock ran on during the outage
                             self._ring.interrupt(
-                                SOURCE_LOST,
+                                "source_lost",
                                 round(max(0, now_s - block_s - self._heard_at) * SAMPLE_RATE),
                             )
                     lost_s = losses.push(block_s, now_s) + (losses.settle() if overflowed else 0)
                     if lost_s or overflowed:
-                        self._ring.interrupt(GAP, round(lost_s * SAMPLE_RATE))
+                        self._ring.interrupt("gap", round(lost_s * SAMPLE_RATE))
                     overflowed = False
                     self._watch_silence(block)
                     self._ring.write(block)

@@ -5,24 +5,25 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from streamsed.daemon.monitored_source import Dispatcher, MonitoredSource
+from streamsed.daemon.control import Control
+from streamsed.daemon.monitored_source import MonitoredSource
+from streamsed.daemon.settings import LayeredSettings
 from streamsed.daemon.sources import MAX_SOURCES, NamedSource
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
-from streamsed.detection.engines.choice import Compute, open_engine
+from streamsed.detection.engines.choice import open_engine
 from streamsed.detection.message_builder import new_run_id
-from streamsed.detection.model import Model
+from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.logs import RateLimitedLog
-from streamsed.outputs.output_queue import Output, OutputQueue
+from streamsed.outputs.output_queue import Dispatcher, Output, OutputQueue
 
 log = logging.getLogger(__name__)
 
-SHUTDOWN = "shutdown"
 STUCK_S = 60.0
 
 _STATUS_INTERVAL_S = 1.0
@@ -33,35 +34,27 @@ _OUTPUTS_S = 0.9
 class Daemon:
     """`run` blocks. `stop` and `call_soon` are safe in any thread and in a signal handler."""
 
-    def __init__(
-        self,
-        model: Model,
-        compute: Compute,
-        sources: Sequence[NamedSource],
-        rulebooks: Mapping[str, Rulebook],
-    ) -> None:
+    def __init__(self, settings: LayeredSettings, sources: Sequence[NamedSource]) -> None:
         if len(sources) > MAX_SOURCES:
             raise UsageError(
                 f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
             )
+        self.settings, model = settings, settings.model
+        self.source_names, self.live = [named.name for named in sources], sources[0].source.live
+        self.control = Control(settings, self.source_names, self._set_rules)
         self._dispatcher = Dispatcher(new_run_id())
         self.run_id = self._dispatcher.run
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        engine = open_engine(model, settings.config.compute, len(sources))
         self._workers = Workers(
-            open_engine(model, compute, len(sources)),
-            model.spec,
-            self._dispatcher,
-            len(sources),
-            partial(self._requests.put, None),
+            engine.max_slices, self._slice_samples, len(sources), partial(self._requests.put, None)
         )
         self._sources = [
             MonitoredSource(
                 named,
-                slot,
-                model,
-                rulebooks[named.name],
+                Pipeline(model, engine, self.control.rulebook(named.name), slot),
                 self._dispatcher,
                 self._workers.mark_ready,
             )
@@ -89,9 +82,8 @@ class Daemon:
         """Have the thread in `run` do this."""
         self._requests.put(action)
 
-    def set_rules(self, rulebooks: Mapping[str, Rulebook]) -> None:
-        for source in self._sources:
-            source.next_rulebook = rulebooks[source.name]
+    def _set_rules(self, source: str, rulebook: Rulebook) -> None:
+        self._sources[self.source_names.index(source)].pipeline.rulebook = rulebook
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -197,13 +189,13 @@ class Daemon:
         self._systemd.notify("STOPPING=1")
         self._stop_capture.set()
         for source in self._sources:
-            source.ring.close(SHUTDOWN, keep=2 * self._slice_samples)
+            source.ring.close("shutdown", keep=2 * self._slice_samples)
         deadline = time.monotonic() + _DRAIN_S
         while not self._all_ended() and not self._failure and time.monotonic() < deadline:
             time.sleep(0.005)
         self._workers.close()
         for source in self._sources:
-            source.abandon("error" if self._failure else SHUTDOWN)
+            source.abandon("error" if self._failure else "shutdown")
             source.publish_status()
         self.close_outputs()
         deadline = time.monotonic() + 0.1

@@ -13,7 +13,7 @@ from streamsed.audio.pipe import Pipe
 from streamsed.audio.source import Source
 from streamsed.daemon.config import SourceSettings
 from streamsed.errors import UsageError
-from streamsed.messages import as_name, check_name
+from streamsed.names import as_name, check_name
 
 MAX_SOURCES = 1024
 

@@ -22,7 +22,7 @@ def source_line(view: SourceView, width: int, now: float) -> Line:
         return [*name, cell(warning, width - 16, WARNING)]
     lag = f" lag {view.status.lag_s:.1f} s  " if view.status else " "
     sounds = [
-        Segment(f"{printable(onset.label)} ", label_style(onset.label, bold=True))
+        Segment(f"{printable(onset.label)} ", label_style(onset.label, view.urgent, bold=True))
         for onset in view.active.values()
     ]
     return [*name, *widgets.meter(_level(view, now), 20), Segment(lag, DIM), *sounds]
@@ -81,19 +81,20 @@ def _label_lines(view: SourceView, slices: list[Scores], span: int, rows: int) -
         key=lambda label: (label not in active, -round(max(histories[label], default=0) * 5)),
     )
     return [
-        _label_line(label, histories[label], view.thresholds[label], label in active, span)
+        _label_line(view, label, histories[label], label in active, span)
         for label in sorted(liveliest[:rows])
     ]
 
 
-def _label_line(label: str, scores: list[float], threshold: float, active: bool, span: int) -> Line:
-    score = scores[-1] if scores else 0.0
+def _label_line(view: SourceView, label: str, scores: list[float], active: bool, span: int) -> Line:
+    score, threshold = scores[-1] if scores else 0.0, view.thresholds[label]
+    lit = label_style(label, view.urgent)
     return [
-        cell(label, LABEL_WIDTH, label_style(label, bold=True) if active else None),
-        *widgets.timeline(label, scores, threshold, span),
+        cell(label, LABEL_WIDTH, label_style(label, view.urgent, bold=True) if active else None),
+        *widgets.timeline(lit, scores, threshold, span),
         Segment(" "),
-        *widgets.gauge(label, score, threshold, _GAUGE_WIDTH),
-        Segment(f" {score:.2f}", label_style(label) if active else None),
+        *widgets.gauge(lit, score, threshold, _GAUGE_WIDTH),
+        Segment(f" {score:.2f}", lit if active else None),
         Segment(f"/{threshold:.2f}", DIM),
     ]
 

@@ -35,6 +35,10 @@ class SourceView:
     def thresholds(self) -> dict[str, float]:
         return self.status.labels if self.status else {}
 
+    @property
+    def urgent(self) -> list[str]:
+        return self.status.urgent if self.status else []
+
     def warning(self, now: float) -> str:
         """Why nothing can be heard, or nothing if all is well."""
         if self.status and self.status.state == "ended":

@@ -1,4 +1,4 @@
-"""Laying the state out for a terminal of any size."""
+"""Laying the dashboard out for a terminal of any size."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -87,9 +87,11 @@ def _sources(
 def _events(
     state: DashboardState, views: Sequence[SourceView], width: int, height: int
 ) -> RenderableType:
+    urgent = {label for view in views for label in view.urgent}
+
     def describe(event: Onset | Offset, until_s: float) -> Line:
         source = f"  {printable(event.source)}" if len(views) > 1 else f"  score {event.score:.2f}"
-        style = label_style(event.label, bold=isinstance(event, Onset))
+        style = label_style(event.label, urgent, bold=isinstance(event, Onset))
         return [
             cell(event.label, LABEL_WIDTH, style),
             Segment(f"{_duration(until_s - event.onset):>7}"),
@@ -97,7 +99,7 @@ def _events(
         ]
 
     active = [
-        [Segment("● ", label_style(onset.label)), *describe(onset, view.position)]
+        [Segment("● ", label_style(onset.label, urgent)), *describe(onset, view.position)]
         for view in views
         for onset in view.active.values()
     ]

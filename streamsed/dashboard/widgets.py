@@ -1,7 +1,7 @@
 """Panels, meters, the spectrogram and timelines, each of exactly the width given."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 
 import numpy as np
@@ -38,7 +38,6 @@ _LABEL_COLOURS = (
     "#ff87d7",
     "#afd7ff",
 )
-_ALARMING = {"smoke_alarm", "glass_break", "gunshot", "scream"}
 _METER_FLOOR_DBFS = -80
 _SPECTRUM_RANGE_DB = 55
 
@@ -48,13 +47,9 @@ def _style(colour: str, background: str | None = None, bold: bool = False) -> St
     return Style(color=colour, bgcolor=background, bold=bold)
 
 
-def label_style(label: str, bold: bool = False) -> Style:
-    colour = (
-        "#ff5f5f"
-        if label in _ALARMING
-        else _LABEL_COLOURS[zlib.crc32(label.encode()) % len(_LABEL_COLOURS)]
-    )
-    return _style(colour, bold=bold)
+def label_style(label: str, urgent: Container[str], bold: bool = False) -> Style:
+    own = _LABEL_COLOURS[zlib.crc32(label.encode()) % len(_LABEL_COLOURS)]
+    return _style("#ff5f5f" if label in urgent else own, bold=bold)
 
 
 def cell(text: str, width: int, style: Style | None = None) -> Segment:
@@ -120,9 +115,8 @@ def spectrogram(slices: Sequence[Scores], width: int, height: int, coloured: boo
     ]
 
 
-def timeline(label: str, scores: Sequence[float], threshold: float, width: int) -> Line:
+def timeline(lit: Style, scores: Sequence[float], threshold: float, width: int) -> Line:
     """Bars that light up at the threshold."""
-    lit = label_style(label)
     bars = (
         Segment(_BARS[max(1, round(score * 8))], lit if score >= threshold else DIM)
         if score >= 0.06
@@ -132,10 +126,10 @@ def timeline(label: str, scores: Sequence[float], threshold: float, width: int) 
     return [Segment(" " * (width - len(scores))), *Segment.simplify(bars)]
 
 
-def gauge(label: str, score: float, threshold: float, width: int) -> Line:
+def gauge(lit: Style, score: float, threshold: float, width: int) -> Line:
     """The newest score, with a mark at the threshold."""
     mark, filled = min(width - 1, int(threshold * width)), round(score * width)
-    style = label_style(label) if score >= threshold else DIM
+    style = lit if score >= threshold else DIM
     return [
         Segment("┃", _style("grey78"))
         if place == mark

@@ -13,7 +13,7 @@ import msgspec
 from streamsed.audio.files import read_blocks
 from streamsed.detection.engines.choice import Compute, choose_device
 from streamsed.detection.model import Model
-from streamsed.detection.pipeline import Event, Pipeline
+from streamsed.detection.pipeline import Event, Pipeline, open_pipeline
 from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError
 from streamsed.progress import progress
@@ -36,7 +36,7 @@ def detect_files(
         workers = 1
     idle: queue.SimpleQueue[Pipeline] = queue.SimpleQueue()
     for _ in range(workers):
-        idle.put(Pipeline(model, compute, rulebook))
+        idle.put(open_pipeline(model, compute, rulebook))
     abandoned = threading.Event()
 
     def detect(file: Path) -> list[Event] | StreamsedError:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner, Floats
+from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner
 from streamsed.audio.files import read_blocks
 from streamsed.detection.engines.choice import Compute, Device, EngineName
 from streamsed.detection.message_builder import MessageBuilder, new_run_id
 from streamsed.detection.model import load_model
-from streamsed.detection.pipeline import Event, Pipeline
+from streamsed.detection.pipeline import Event, open_pipeline
 from streamsed.detection.rules import Sensitivity
 from streamsed.detection.selection import Selection, resolve
 from streamsed.detection.tracker import Change
@@ -43,7 +43,7 @@ class Detector:
             {"labels": names, "sensitivity": sensitivity}, Selection, "Detector"
         )
         compute = convert_settings({"device": device, "engine": engine}, Compute, "Detector")
-        self._pipeline = Pipeline(loaded, compute, resolve(loaded.spec, selection))
+        self._pipeline = open_pipeline(loaded, compute, resolve(loaded.spec, selection))
         self._conditioner: Conditioner | None = None
         self._pushed_s = 0.0
         self.reset()
@@ -51,7 +51,7 @@ class Detector:
     @property
     def labels(self) -> list[str]:
         """The labels that can raise events."""
-        return list(self._pipeline.interpreter.rulebook.rules)
+        return list(self._pipeline.rulebook.rules)
 
     def push(self, samples: npt.ArrayLike, sample_rate: int = SAMPLE_RATE) -> list[Onset | Offset]:
         """Take the next samples, and return the onsets and offsets that they settle.
@@ -73,15 +73,14 @@ class Detector:
             )
         conditioned = self._conditioner.push(array)
         self._pushed_s += len(array) / sample_rate
-        return self._build(self._changes(conditioned))
+        return self._build(self._pipeline.push(conditioned).changes)
 
     def flush(self) -> list[Onset | Offset]:
         """End the stream, closing every open event. The next sample is at 0 s again."""
-        changes = self._changes(self._conditioner.flush()) if self._conditioner else []
-        readings, closing = self._pipeline.flush()
-        messages = self._build(
-            [*changes, *(c for reading in readings for c in reading.changes), *closing]
+        changes = (
+            self._pipeline.push(self._conditioner.flush()).changes if self._conditioner else []
         )
+        messages = self._build(changes + self._pipeline.flush().changes)
         self.reset()
         return messages
 
@@ -91,9 +90,6 @@ class Detector:
         self._conditioner = None
         self._builder = MessageBuilder("detector", new_run_id())
         self._pushed_s = 0.0
-
-    def _changes(self, samples: Floats) -> list[Change]:
-        return [change for reading in self._pipeline.push(samples) for change in reading.changes]
 
     def _build(self, changes: list[Change]) -> list[Onset | Offset]:
         return [self._builder.build(change, self._pushed_s) for change in changes]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.textfiles import Settings
@@ -58,15 +59,12 @@ class LogMel:
         return np.concatenate([lead, samples], dtype=np.float32)
 
     def power(self, signals: Floats) -> Floats:
-        """Contiguous [signal, sample], each with its lead, to mel power [signal, frame, band]."""
-        hop, (row_bytes, sample_bytes) = self.settings.hop_samples, signals.strides
+        """[signal, sample], each with its lead, to mel power [signal, frame, band]."""
+        hop, size = self.settings.hop_samples, self.settings.frame_samples
         count = (signals.shape[1] - self.lead_samples) // hop
-        frames = np.ndarray(
-            (len(signals), count, self.settings.frame_samples),
-            np.float32,
-            signals,
-            strides=(row_bytes, hop * sample_bytes, sample_bytes),
-        )
+        if not count:
+            return np.empty((len(signals), 0, self.settings.bands), np.float32)
+        frames = sliding_window_view(signals, size, axis=1)[:, ::hop]
         spectrum = np.abs(np.fft.rfft(frames * self._window))
         spectrum *= spectrum
         power: Floats = spectrum.reshape(-1, len(self._filters)) @ self._filters

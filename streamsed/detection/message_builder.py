@@ -1,4 +1,4 @@
-"""Dressing one source's changes as messages."""
+"""Making messages of one source's changes."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from streamsed.detection.tracker import Change
-from streamsed.messages import Offset, Onset, event_topic, iso_time
+from streamsed.messages import Offset, Onset, Reason, event_topic, iso_time, offset_of
 
 
 def new_run_id() -> str:
@@ -31,24 +31,29 @@ class MessageBuilder:
         Anchoring the wall clock afresh for each event keeps drift and clock steps from adding up.
         """
         envelope = self.envelope(event_topic(change.label, self.source))
-        fields: dict[str, Any] = {
-            "label": change.label,
-            "onset": change.onset,
-            "detected_at": change.detected_at,
-            "score": change.score,
-        }
-        if change.offset is None:
-            began = iso_time(time.time() - (captured_s - change.onset))
-            self.active[change.label] = Onset(
-                **envelope, **fields, id=secrets.token_hex(8), onset_time=began
-            )
-            return self.active[change.label]
-        onset = self.active.pop(change.label)
-        return Offset(
+        if change.offset is not None:
+            onset = self.active.pop(change.label)
+            return offset_of(onset, change.offset, change.reason, score=change.score, **envelope)
+        self.active[change.label] = Onset(
             **envelope,
-            **fields,
-            id=onset.id,
-            onset_time=onset.onset_time,
-            offset=change.offset,
-            reason=change.reason,
+            id=secrets.token_hex(8),
+            label=change.label,
+            onset=change.onset,
+            onset_time=iso_time(time.time() - (captured_s - change.onset)),
+            detected_at=change.detected_at,
+            score=change.score,
         )
+        return self.active[change.label]
+
+    def abandon(self, heard_s: float, reason: Reason) -> list[Offset]:
+        """End the open events without the tracker."""
+        onsets, self.active = self.active.values(), {}
+        return [
+            offset_of(
+                onset,
+                max(heard_s, onset.detected_at),
+                reason,
+                **self.envelope(event_topic(onset.label, self.source)),
+            )
+            for onset in onsets
+        ]

@@ -15,12 +15,12 @@ from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.detection.features import FeatureSettings, LogMel
 from streamsed.detection.rules import SENSITIVITIES, Rule, Sensitivity
 from streamsed.errors import StreamsedError
-from streamsed.messages import check_name
+from streamsed.names import check_name
 from streamsed.networks.architecture import Architecture
 from streamsed.shipped import find_model
-from streamsed.textfiles import Settings, read_text
+from streamsed.textfiles import read_text
 
-FORMAT = 1
+FORMAT = 2
 WINDOW_S = 10
 MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
@@ -38,19 +38,37 @@ _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
 
-class Label(Settings, frozen=True):
+class Traits(msgspec.Struct, frozen=True):
+    """What a label means to people."""
+
+    urgent: bool = False  # a danger: red on the dashboard, and through Do Not Disturb
+    device_class: str = "sound"  # Home Assistant's
+    prominent: bool = True  # whether a new installation shows its entity
+
+
+# Format 1 had these in the code.
+_FORMAT_1_TRAITS = {
+    "smoke_alarm": {"urgent": True, "device_class": "smoke"},
+    **{name: {"urgent": True} for name in ("glass_break", "gunshot", "scream")},
+}
+
+
+class Label(msgspec.Struct, frozen=True):
+    """Here and in `Spec`, an unknown field is a later version's description, and is skipped."""
+
     name: str
     rules: dict[Sensitivity, Rule]
     experimental: bool = False
     synthesised: bool = False  # trained partly or wholly on synthesised sound
     taught: bool = False  # scored by a head from `teach`
+    traits: Traits = Traits()
 
     def __post_init__(self) -> None:
         if len(self.rules) != len(SENSITIVITIES):
             raise ValueError(f"{self.name} needs a rule for each of {', '.join(SENSITIVITIES)}")
 
 
-class Spec(Settings, frozen=True, kw_only=True):
+class Spec(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     features: FeatureSettings
     architecture: Architecture
@@ -62,6 +80,10 @@ class Spec(Settings, frozen=True, kw_only=True):
     @property
     def names(self) -> list[str]:
         return [label.name for label in self.labels]
+
+    @property
+    def traits(self) -> dict[str, Traits]:
+        return {label.name: label.traits for label in self.labels}
 
     @property
     def slice_samples(self) -> int:
@@ -87,11 +109,17 @@ class Model:
         return LogMel(self.spec.features, self.filters)
 
 
+class NewerModelError(StreamsedError):
+    pass
+
+
 @contextlib.contextmanager
 def reading_model(folder: Path) -> Iterator[None]:
     """Turn whatever a damaged file makes a library raise into one message."""
     try:
         yield
+    except NewerModelError:
+        raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         raise StreamsedError(
@@ -105,15 +133,8 @@ def load_model(name_or_path: str | Path) -> Model:
         raise StreamsedError(
             f"{folder} has no {SPEC_FILE}; give a folder that `train` or `teach` wrote"
         )
+    spec = _read_spec(folder)
     with reading_model(folder):
-        table = msgspec.json.decode(read_text(folder / SPEC_FILE, _MAX_SPEC_BYTES))
-        newer = table["format"] > FORMAT
-    if newer:
-        raise StreamsedError(
-            f"the model in {folder} has format {table['format']}; upgrade streamsed to use it"
-        )
-    with reading_model(folder):
-        spec = msgspec.convert(table, Spec)
         _check(spec, folder)
         with safetensors.safe_open(folder / WEIGHTS_FILE, "numpy") as weights:
             filters = weights.get_tensor(FILTERS_KEY)
@@ -126,6 +147,24 @@ def load_model(name_or_path: str | Path) -> Model:
             if (label.taught or index >= spec.outputs) and f"{label.name}/output" not in taught:
                 raise ValueError(f"it has no weights for {label.name}")
     return Model(folder, spec, filters, taught)
+
+
+def _read_spec(folder: Path) -> Spec:
+    newer = f"the model in {folder} needs a newer streamsed"
+    with reading_model(folder):
+        table = msgspec.json.decode(read_text(folder / SPEC_FILE, _MAX_SPEC_BYTES))
+        if table["format"] > FORMAT:
+            raise NewerModelError(f"{newer} (it has format {table['format']}); upgrade to use it")
+        if table["format"] == 1:
+            for label in table["labels"]:
+                label.setdefault("traits", _FORMAT_1_TRAITS.get(label["name"], {}))
+        try:
+            return msgspec.convert(table | {"format": FORMAT}, Spec)
+        except msgspec.ValidationError as error:
+            # In a rule, the features or the architecture, it would change what is heard.
+            if "unknown field" in str(error):
+                raise NewerModelError(f"{newer} ({error}); upgrade to use it") from error
+            raise
 
 
 def _check(spec: Spec, folder: Path) -> None:

@@ -1,18 +1,31 @@
-"""Features, network and tracker chained for one source, without threads."""
+"""The way from one source's samples to its events.
 
-from collections.abc import Iterable, Iterator
+    samples -> Slicer -> log-mel -> Engine -> outputs -> Scorer -> scores -> Tracker -> changes
+
+Every stage has the same three verbs. `push` takes the next input, and returns what that settles.
+`flush` returns what was still held back, and leaves the stage as new. `reset` leaves it as new,
+and returns nothing.
+
+`Pipeline.push` is `cut` and then `infer`. The daemon calls the same two, each on its own thread
+and for many sources at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from streamsed.audio.conditioning import Floats
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.audio.ring import Break
+from streamsed.detection.engines.base import Engine, Inference
 from streamsed.detection.engines.choice import Compute, open_engine
 from streamsed.detection.model import Model
-from streamsed.detection.scorer import Interpreter, Reading
+from streamsed.detection.scorer import Reading, Scorer
 from streamsed.detection.selection import Rulebook
 from streamsed.detection.slicer import Block, Slicer
-from streamsed.detection.tracker import Change
-
-END_OF_INPUT = "end_of_input"
+from streamsed.detection.tracker import Change, Tracker
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -25,6 +38,130 @@ class Event(msgspec.Struct, frozen=True):
     detected_at: float
 
 
+class Heard(NamedTuple):
+    readings: list[Reading]
+    changes: list[Change]
+
+
+class Job(NamedTuple):
+    """Features that wait for the network."""
+
+    pipeline: "Pipeline"
+    block: Block
+    end: Break | None = None  # what follows them, if not more of the same stream
+
+
+class Pipeline:
+    """Takes 16 kHz mono. Pipelines that share an engine each have their own `slot` in it."""
+
+    def __init__(self, model: Model, engine: Engine, rulebook: Rulebook, slot: int = 0) -> None:
+        self.model, self.engine, self.slot = model, engine, slot
+        self.rulebook = rulebook  # any thread may replace it; it counts from the next slice on
+        self._applied = rulebook
+        self._slicer = Slicer(model)
+        self._scorer = Scorer(model)
+        self.labels = self._scorer.labels
+        self._tracker = Tracker(
+            self.labels,
+            rulebook.rules,
+            model.spec.slice_s,
+            model.spec.architecture.lookahead_slices,
+        )
+        self.heard_samples = 0  # how far the scores have got, on the source's clock
+
+    def push(self, samples: Floats) -> Heard:
+        heard, most = Heard([], []), self.engine.max_slices * self.model.spec.slice_samples
+        for start in range(0, len(samples), most):
+            (part,) = infer(cut([(self, samples[start : start + most])]))
+            heard.readings.extend(part.readings)
+            heard.changes.extend(part.changes)
+        return heard
+
+    def flush(self) -> Heard:
+        """The last slices, and the offsets of what is then still open."""
+        return infer([self.cut_last(Break("end_of_input", 0))])[0]
+
+    def reset(self) -> None:
+        self._slicer.reset()
+        self._restart(0)
+
+    def run(self, blocks: Iterable[Floats], readings: list[Reading] | None = None) -> list[Event]:
+        """The events of a whole recording. `readings`, if given, collects its scores."""
+        self.reset()
+        changes: list[Change] = []
+
+        def keep(heard: Heard) -> None:
+            changes.extend(heard.changes)
+            if readings is not None:
+                readings.extend(heard.readings)
+
+        for samples in blocks:
+            keep(self.push(samples))
+        keep(self.flush())
+        return finished(changes)
+
+    def cut_last(self, end: Break) -> Job:
+        return Job(self, self._slicer.flush(), end)
+
+    def _track(self, job: Job, answer: Inference | None) -> Heard:
+        """Take this source's row of the engine's answer. A job without a whole slice has none."""
+        heard = Heard([], [])
+        if (rulebook := self.rulebook) is not self._applied:
+            self._applied = rulebook
+            heard.changes.extend(self._tracker.set_rules(rulebook.rules))
+        if answer is not None:
+            reading = self._scorer.push(job.block, answer, rulebook)
+            self.heard_samples += job.block.sample_count
+            tags = reading.tags() if self._tracker.needs_tags else reading.scores
+            heard.readings.append(reading)
+            heard.changes.extend(
+                self._tracker.push(reading.scores, tags, self.heard_samples / SAMPLE_RATE)
+            )
+        if job.end:
+            heard.changes.extend(self._tracker.flush(job.end.reason))
+            self._restart(job.end.resume_sample)
+        return heard
+
+    def _restart(self, start_sample: int) -> None:
+        """All but the slicer, which another thread may already be feeding."""
+        self.heard_samples = start_sample
+        self.engine.reset(self.slot)
+        self._scorer.reset(start_sample / SAMPLE_RATE)
+        self._tracker.reset(start_sample / SAMPLE_RATE)
+
+
+def open_pipeline(model: Model, compute: Compute, rulebook: Rulebook) -> Pipeline:
+    """One with an engine to itself."""
+    return Pipeline(model, open_engine(model, compute), rulebook)
+
+
+def cut(pushes: Sequence[tuple[Pipeline, Floats]]) -> list[Job]:
+    """The features of each pipeline's next samples."""
+    blocks = Slicer.push_together([(pipeline._slicer, samples) for pipeline, samples in pushes])
+    return [Job(pipeline, block) for (pipeline, _), block in zip(pushes, blocks, strict=True)]
+
+
+def infer(jobs: Sequence[Job]) -> list[Heard]:
+    """Score and track at most one job of each pipeline. Jobs of one length share a step."""
+    engine, spec = jobs[0].pipeline.engine, jobs[0].pipeline.model.spec
+    by_frames = defaultdict(list)
+    for job in jobs:
+        by_frames[len(job.block.log_mel)].append(job)
+    by_frames.pop(0, None)
+    answers: dict[int, Inference] = {}
+    for frames, group in by_frames.items():
+        size = max(1, engine.max_slices * spec.architecture.frames_per_slice // frames)
+        for batch in (group[start : start + size] for start in range(0, len(group), size)):
+            slots = [job.pipeline.slot for job in batch]
+            outputs, embeddings = engine.step(
+                slots,
+                np.array([job.block.log_mel for job in batch]),
+                np.array([job.block.valid for job in batch]),
+            )
+            answers.update(zip(slots, map(Inference, outputs, embeddings), strict=True))
+    return [job.pipeline._track(job, answers.get(job.pipeline.slot)) for job in jobs]
+
+
 def finished(changes: Iterable[Change]) -> list[Event]:
     """The events that these changes end, by onset."""
     events = [
@@ -33,51 +170,3 @@ def finished(changes: Iterable[Change]) -> list[Event]:
         if c.offset is not None
     ]
     return sorted(events, key=lambda event: (event.onset, event.label))
-
-
-class Pipeline:
-    """Takes 16 kHz mono."""
-
-    def __init__(self, model: Model, compute: Compute, rulebook: Rulebook) -> None:
-        self.model = model
-        self._slicer = Slicer(model)
-        self._engine = open_engine(model, compute)
-        self.interpreter = Interpreter(model, rulebook)
-
-    def push(self, samples: Floats) -> Iterator[Reading]:
-        most = self._engine.max_slices * self.model.spec.slice_samples
-        for start in range(0, len(samples), most):
-            yield from self._read(self._slicer.push(samples[start : start + most]))
-
-    def flush(self) -> tuple[list[Reading], list[Change]]:
-        """The last slices, and the offsets of what is then still open. Afterwards it is as new."""
-        readings = list(self._read(self._slicer.flush()))
-        closing = self.interpreter.flush(END_OF_INPUT)
-        self.reset()
-        return readings, closing
-
-    def reset(self) -> None:
-        self._slicer.reset()
-        self._engine.reset(0)
-        self.interpreter.reset()
-
-    def run(self, blocks: Iterable[Floats], readings: list[Reading] | None = None) -> list[Event]:
-        """The events of a whole recording. `readings`, if given, collects its scores."""
-        self.reset()
-        changes: list[Change] = []
-        for samples in blocks:
-            for reading in self.push(samples):
-                changes += reading.changes
-                if readings is not None:
-                    readings.append(reading)
-        last, closing = self.flush()
-        if readings is not None:
-            readings += last
-        return finished(
-            [*changes, *(change for reading in last for change in reading.changes), *closing]
-        )
-
-    def _read(self, block: Block) -> Iterator[Reading]:
-        if len(block.log_mel):
-            outputs, embedding = self._engine.step([0], block.log_mel[None], block.valid[None])
-            yield self.interpreter.push(block, outputs[0], embedding[0])

@@ -1,4 +1,4 @@
-"""One source's side of inference: from the engine's numbers to scores, tags and events."""
+"""From the engine's outputs for one source to its scores and tags."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.engines.base import Inference
 from streamsed.detection.loudness import LoudnessMeter
 from streamsed.detection.model import LOUD, Model
 from streamsed.detection.selection import Rulebook
 from streamsed.detection.slicer import Block
 from streamsed.detection.taught import TaughtHeads
-from streamsed.detection.tracker import Change, Tracker
 
 
 @dataclass(slots=True)
@@ -23,7 +23,6 @@ class Reading:
     scores: Floats  # [slice, label]
     log_mel: Floats  # [frame, band]
     levels_dbfs: Floats  # [slice]
-    changes: list[Change]
     _recent_outputs: tuple[Floats, ...]  # the engine's, ending with those of these slices
     _window_slices: int
     _taught_columns: list[int]
@@ -56,64 +55,57 @@ def _weights(attention_logits: Floats) -> npt.NDArray[np.float64]:
     return np.exp(-np.logaddexp(0, -attention_logits, dtype=np.float64))
 
 
-class Interpreter:
-    def __init__(self, model: Model, rulebook: Rulebook) -> None:
+class Scorer:
+    """Adds the taught labels and `loud` to the network's own, and lines up a late answer."""
+
+    def __init__(self, model: Model) -> None:
         self._spec = spec = model.spec
-        self.columns = [*spec.names, LOUD]
-        self.rulebook = rulebook
+        self.labels = [*spec.names, LOUD]
         self._slice_s, self._window_slices = spec.slice_s, spec.window_slices
         self._lookahead_slices = spec.architecture.lookahead_slices
-        self._tracker = Tracker(self.columns, rulebook.rules, spec.slice_s, self._lookahead_slices)
         self._taught = TaughtHeads(model)
         self._meter = LoudnessMeter(spec.slice_s)
         self.reset()
 
-    def reset(self, start_sample: int = 0) -> None:
-        """Begin a new stretch of audio at this point of the source's clock."""
-        self.heard_samples = start_sample
-        self._scored_s = start_sample / SAMPLE_RATE
+    def reset(self, start_s: float = 0.0) -> None:
+        """The next slice begins at `start_s`."""
+        self._scored_s = start_s
         self._early_slices = self._lookahead_slices
         # Features wait here until the network's late answer for them arrives.
         self._log_mel: Floats = np.empty((0, self._spec.features.bands), np.float32)
         self._levels_dbfs: Floats = np.empty(0, np.float32)
-        self._tracker.reset(self._scored_s)
         self._recent_outputs: deque[Floats] = deque()
         self._recent_slices = 0
         self._taught.reset()
         self._meter.reset()
 
-    def set_rules(self, rulebook: Rulebook) -> list[Change]:
-        self.rulebook = rulebook
-        return self._tracker.set_rules(rulebook.rules)
-
-    def push(self, block: Block, outputs: Floats, embedding: Floats) -> Reading:
+    def push(self, block: Block, answer: Inference, rulebook: Rulebook) -> Reading:
         """Take a block, and one source's row of the engine's answer to it."""
+        outputs, embedding = answer
         log_mel, levels = block.log_mel, block.levels_dbfs
         if self._lookahead_slices:
             early = min(self._early_slices, len(outputs))
             self._early_slices -= early
             outputs, embedding = outputs[early:], embedding[early:]
             log_mel, levels = self._delayed(block, len(outputs))
-        scores = self._scores(outputs, embedding, log_mel, levels)
+        scores = self._scores(outputs, embedding, log_mel)
+        if LOUD in rulebook.rules:
+            scores[:, -1] = self._meter.push(levels, rulebook.loudness)
         self._remember(outputs)
-        self.heard_samples += block.sample_count
         self._scored_s += len(scores) * self._slice_s
-        reading = Reading(
+        return Reading(
             self._scored_s,
             scores,
             log_mel,
             levels,
-            [],
             tuple(self._recent_outputs),
             self._window_slices,
             self._taught.columns,
         )
-        tags = reading.tags() if self._tracker.needs_tags else scores
-        reading.changes = self._tracker.push(scores, tags, self.heard_samples / SAMPLE_RATE)
-        return reading
 
-    def flush(self, reason: str) -> list[Change]:
-        return self._tracker.flush(reason)
+    def flush(self) -> None:
+        """Nothing is held back: the slicer's last block drains the network's look-ahead."""
+        self.reset()
 
     def _delayed(self, block: Block, count: int) -> tuple[Floats, Floats]:
         """The features and levels of the `count` slices that the network has now answered for."""
@@ -123,16 +115,12 @@ class Interpreter:
         self._log_mel, self._levels_dbfs = log_mel[frames:], levels[count:]
         return log_mel[:frames], levels[:count]
 
-    def _scores(
-        self, outputs: Floats, embedding: Floats, log_mel: Floats, levels_dbfs: Floats
-    ) -> Floats:
-        scores = np.zeros((len(outputs), len(self.columns)), np.float32)
+    def _scores(self, outputs: Floats, embedding: Floats, log_mel: Floats) -> Floats:
+        scores = np.zeros((len(outputs), len(self.labels)), np.float32)
         alone = self._spec.members == 1
         scores[:, : self._spec.outputs] = outputs[:, 0, 0] if alone else outputs[:, 0].mean(1)
         if self._taught.columns and len(scores):
             self._taught.apply(scores, embedding, log_mel)
-        if LOUD in self.rulebook.rules:
-            scores[:, -1] = self._meter.push(levels_dbfs, self.rulebook.loudness)
         return scores
 
     def _remember(self, outputs: Floats) -> None:

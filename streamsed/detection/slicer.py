@@ -44,7 +44,7 @@ class Slicer:
         return [next(blocks[len(cut)]) for cut in cuts]
 
     def flush(self) -> Block:
-        """The last, incomplete slice and the look-ahead. Afterwards it is as new."""
+        """The last, incomplete slice and the look-ahead."""
         if self._pending is None:
             return self.push(np.empty(0, np.float32))
         rest = self._pending[self._log_mel.lead_samples :]

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.rules import Rule
+from streamsed.messages import Reason
 
 # A score that hovers between the two thresholds for long does not date an onset further back.
 MAX_BACKDATING_S = 3.0
@@ -23,7 +24,7 @@ class Change(NamedTuple):
     detected_at: float
     score: float
     offset: float | None = None
-    reason: str = ""
+    reason: Reason = "ended"
 
 
 @dataclass(slots=True)
@@ -101,9 +102,13 @@ class Tracker:
             self._now_s = self._time_at(self._count - 1, heard_s)
         return [change for _, _, change in sorted(found, key=lambda item: item[:2])]
 
-    def flush(self, reason: str) -> list[Change]:
+    def flush(self, reason: Reason = "end_of_input") -> list[Change]:
         """End every open event."""
-        return [change for column in sorted(self._open) for change in self._close(column, reason)]
+        changes = [
+            change for column in sorted(self._open) for change in self._close(column, reason)
+        ]
+        self.reset()
+        return changes
 
     def _hear(
         self, column: int, index: int, recent: list[float], tag: float, heard_s: float
@@ -138,7 +143,7 @@ class Tracker:
         self._now_s = self._time_at(index, heard_s)
         return self._close(column, "ended")
 
-    def _close(self, column: int, reason: str) -> list[Change]:
+    def _close(self, column: int, reason: Reason) -> list[Change]:
         candidate = self._open.pop(column)
         if candidate.onset is None:
             return []

@@ -82,8 +82,8 @@ def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     # The first whole window, or the whole of a shorter recording, and every window after it.
     tags = np.concatenate([reading.tags() for reading in readings])
     highest = tags[min(len(tags), pipeline.model.spec.window_slices) - 1 :].max(0)
-    by_label = dict(zip(pipeline.interpreter.columns, highest.tolist(), strict=True))
-    rules = pipeline.interpreter.rulebook.rules
+    by_label = dict(zip(pipeline.labels, highest.tolist(), strict=True))
+    rules = pipeline.rulebook.rules
     with_events = {event.label for event in events}
     said.tags = {
         name

@@ -7,7 +7,7 @@ import zmq
 import zmq.auth
 
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.messages import check_name
+from streamsed.names import check_name
 
 _KEY_LENGTH = 40
 

@@ -1,13 +1,7 @@
-"""Mending what the network loses of a daemon's events."""
-
-import time
-
-import msgspec
+"""Making up for the events that a subscriber missed."""
 
 from streamsed import messages
 from streamsed.messages import Message, Offset, Onset, Status
-
-LOST = "lost"
 
 _MAX_OPEN_EVENTS = 100_000
 
@@ -16,6 +10,9 @@ class EventRecovery:
     """Makes one daemon's messages hold one offset for every onset, whatever was missed."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._open: dict[str, dict[str, Onset]] = {}  # by source, then id
         self._positions: dict[str, tuple[str, float]] = {}  # by source: its run, and how far it got
 
@@ -47,8 +44,7 @@ class EventRecovery:
         offsets: list[Message] = [
             self._lose(onset) for known in self._open.values() for onset in list(known.values())
         ]
-        self._open.clear()
-        self._positions.clear()
+        self.reset()
         return offsets
 
     def _begin(self, onset: Onset) -> bool:
@@ -61,13 +57,8 @@ class EventRecovery:
     def _lose(self, onset: Onset) -> Offset:
         del self._open[onset.source][onset.id]
         run, position = self._positions.get(onset.source, ("", 0.0))
-        fields = msgspec.structs.asdict(onset)
-        fields["time"] = messages.iso_time(time.time())
-        return Offset(
-            **fields,
-            offset=max(onset.detected_at, position if run == onset.run else 0.0),
-            reason=LOST,
-        )
+        offset_s = max(onset.detected_at, position if run == onset.run else 0.0)
+        return messages.offset_of(onset, offset_s, "lost")
 
 
 def _outdated(onset: Onset, news: Onset | Offset | Status) -> bool:

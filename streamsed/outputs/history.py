@@ -12,13 +12,13 @@ import msgspec
 import platformdirs
 
 from streamsed.errors import StreamsedError
-from streamsed.messages import Edge, Offset, Onset, Status
+from streamsed.messages import Edge, Offset, Onset, Reason, Status
 from streamsed.outputs.locks import try_lock
 from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 SCHEMA_VERSION = 1
-INTERRUPTED = "interrupted"
+INTERRUPTED: Reason = "interrupted"
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;

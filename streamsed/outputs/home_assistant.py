@@ -2,13 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, get_args
 
 import streamsed
+from streamsed.detection.model import Traits
 from streamsed.messages import State
-
-_DEVICE_CLASSES = {"smoke_alarm": "smoke"}
 
 
 def slug(name: str) -> str:
@@ -36,23 +35,26 @@ class SourceTopics:
     def label_attributes(self, label: str) -> str:
         return f"{self.root}/{slug(label)}/attributes"
 
-    def discovery(self, labels: Iterable[str], with_level: bool) -> dict[str, dict[str, Any]]:
+    def discovery(
+        self, labels: Mapping[str, Traits], with_level: bool
+    ) -> dict[str, dict[str, Any]]:
         """Each entity's configuration, by its topic."""
-        labels = list(labels)
         entities = [
             self._entity(
                 "binary_sensor",
                 slug(label),
                 label.replace("_", " ").capitalize(),
-                device_class=_DEVICE_CLASSES.get(label, "sound"),
+                device_class=traits.device_class,
                 state_topic=self.label_state(label),
                 json_attributes_topic=self.label_attributes(label),
             )
-            for label in labels
+            for label, traits in labels.items()
         ]
         if labels:
             entities.append(
-                self._entity("event", "sound", "Sound", state_topic=self.event, event_types=labels)
+                self._entity(
+                    "event", "sound", "Sound", state_topic=self.event, event_types=list(labels)
+                )
             )
         # This one stays available while the source is not, in order to say why.
         entities.append(

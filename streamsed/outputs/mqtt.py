@@ -9,12 +9,14 @@ import socket
 import ssl
 import time
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
+from streamsed.detection.model import Traits
 from streamsed.errors import UsageError
 from streamsed.logs import RateLimitedLog
 from streamsed.messages import Edge, Offset, Onset, Status
@@ -62,11 +64,17 @@ class Mqtt(Output):
     takes = (Edge, Status)
     tick_s = 0.5
 
-    def __init__(self, settings: MqttSettings, sources: list[str], live: bool = True) -> None:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        sources: list[str],
+        traits: Mapping[str, Traits],
+        live: bool = True,
+    ) -> None:
         import paho.mqtt.client as paho
         from paho.mqtt.enums import CallbackAPIVersion
 
-        self._settings = settings
+        self._settings, self._traits = settings, traits
         self._root = f"{settings.topic_prefix}/{slug(settings.node)}"
         self._availability = f"{self._root}/availability"
         self._topics = {
@@ -205,7 +213,8 @@ class Mqtt(Output):
     def _describe(self, status: Status, topics: SourceTopics) -> None:
         labels, old_topics = self._entities.get(status.source, (None, set()))
         if labels != list(status.labels):
-            configs = topics.discovery(status.labels, self._settings.level_interval_s > 0)
+            described = {name: self._traits.get(name, Traits()) for name in status.labels}
+            configs = topics.discovery(described, self._settings.level_interval_s > 0)
             own = {
                 *configs,
                 *map(topics.label_state, status.labels),

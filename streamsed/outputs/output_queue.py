@@ -122,3 +122,19 @@ class OutputQueue:
             self._log.write(
                 logging.WARNING, f"{self.output.name} failed: {error}; detection goes on"
             )
+
+
+class Dispatcher:
+    """Hands items to every output. Its lock keeps a status in step with the events around it."""
+
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self.queues: list[OutputQueue] = []
+        self.lock = threading.Lock()
+
+    def put(self, item: Item) -> None:
+        for output_queue in self.queues:
+            output_queue.put(item)
+
+    def wants_scores(self, source: str) -> bool:
+        return any(output_queue.output.wants_scores(source) for output_queue in self.queues)

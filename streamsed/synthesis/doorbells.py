@@ -22,7 +22,7 @@ from streamsed.synthesis.signals import (
 from streamsed.synthesis.sounders import hammered_bell
 
 # In semitones, and in beats. Westminster's quarters come first.
-_TUNES = (
+_TUNES: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
     ((4, 0, 2, -5, -5, 2, 4, 0), (1, 1, 1, 2, 1, 1, 1, 2)),
     ((0, 4, 2, -5, 0, 2, 4, 0), (1, 1, 1, 2, 1, 1, 1, 2)),
     ((7, 6, 7, 6, 7, 2, 5, 3, 0), (1, 1, 1, 1, 1, 1, 1, 1, 3)),

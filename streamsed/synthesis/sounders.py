@@ -61,7 +61,8 @@ STANDARD_SIGNALS: dict[str, tuple[Step, ...]] = {
 def sounder(rng: Random, cycle: Sequence[Step], duration_s: float) -> Signal:
     """A cycle over and over, on a device whose pitch and pace are some per cent off."""
     pitch, pace = rng.normal(1, 0.04), rng.normal(1, 0.05)
-    sweeps, gates = [], []
+    sweeps: list[Signal] = []
+    gates: list[Signal] = []
     for step in cycle:
         count = len(times(step.length_s * pace))
         sweeps += [np.linspace(step.from_hz, step.to_hz, count) * pitch]

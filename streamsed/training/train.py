@@ -11,7 +11,7 @@ from streamsed.annotations.recordings import Recording, hold_out, labels_of
 from streamsed.detection.features import LogMel, design_filters
 from streamsed.detection.model import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
 from streamsed.errors import UsageError
-from streamsed.messages import check_name
+from streamsed.names import check_name
 from streamsed.networks.network import Network
 from streamsed.plots.history import plot_history
 from streamsed.training.cache import digest

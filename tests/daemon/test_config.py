@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from streamsed.cli.settings import gather
 from streamsed.daemon.config import Config, SourceSettings, read_config
+from streamsed.daemon.settings import gather
 from streamsed.daemon.sources import choose_sources
 from streamsed.errors import StreamsedError
 from streamsed.shipped import shipped_folder
@@ -65,9 +65,9 @@ def test_flags_win_over_a_source_and_a_source_over_the_rest(tmp_path, home):
         '"high"\nrules.speech.enabled = false\n'
     )
     rules = home.spec.labels[home.spec.names.index("knock")].rules
-    chosen = gather(tmp_path / "c.toml")
-    assert chosen.rulebook().rules["knock"].on == rules["low"].on
-    hall = chosen.rulebook("hall").rules
+    settings = gather(tmp_path / "c.toml")
+    assert settings.rulebook().rules["knock"].on == rules["low"].on
+    hall = settings.rulebook("hall").rules
     assert (hall["knock"].on, hall["knock"].gap_s, "speech" in hall) == (rules["high"].on, 4, False)
     flagged = (
         gather(tmp_path / "c.toml", labels="Knock, speech", sensitivity="normal")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import streamsed
 from streamsed.detection.engines.choice import Compute
-from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.selection import Adjustment, Selection, resolve
 from streamsed.synthesis.decoys import coloured_noise
 from streamsed.synthesis.demo import SCRIPT, demo_scene
@@ -128,7 +128,7 @@ def test_a_damaged_model_is_named(home, tmp_path, name, damage):
 
 
 def test_a_newer_model_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "model.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "model.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(streamsed.StreamsedError, match="upgrade"):
         streamsed.Detector(tmp_path)
 
@@ -145,7 +145,7 @@ def test_a_newer_model_format_asks_for_an_upgrade(tmp_path):
 )
 def test_loud_fires_on_level_alone(home, rule, count):
     rulebook = resolve(home.spec, Selection(rules={"loud": Adjustment(**rule)}))
-    found = Pipeline(home, Compute(device="cpu"), rulebook).run(
+    found = open_pipeline(home, Compute(device="cpu"), rulebook).run(
         [sounds.scene(9, (4, sounds.hiss(1, 0.1)))]
     )
     assert [(e.onset, e.offset) for e in found if e.label == "loud"] == [

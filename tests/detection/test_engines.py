@@ -4,7 +4,7 @@ import torch
 
 from streamsed.detection.engines.choice import Compute, open_engine
 from streamsed.detection.engines.pytorch import TorchEngine, load_networks
-from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.selection import resolve
 from tests.support import sounds
 from tests.support.models import random_model
@@ -23,7 +23,7 @@ def models(tmp_path_factory, home):
 
 def streamed(model, samples, **compute):
     readings = []
-    pipeline = Pipeline(model, Compute(**compute), resolve(model.spec))
+    pipeline = open_pipeline(model, Compute(**compute), resolve(model.spec))
     pipeline.run([sounds.hiss(1, 0.3)])  # nothing of an earlier stream may remain
     pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings)
     scores = np.concatenate([reading.scores for reading in readings])
@@ -73,7 +73,7 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
 @pytest.mark.parametrize("chunks", [1, 7, 400])
 def test_tags_slide_over_the_last_ten_seconds(home, chunks):
     readings, window = [], home.spec.window_slices
-    pipeline = Pipeline(home, Compute(device="cpu"), resolve(home.spec))
+    pipeline = open_pipeline(home, Compute(device="cpu"), resolve(home.spec))
     pipeline.run(np.array_split(signal(home, 150), chunks), readings)
     scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
     weights = np.concatenate([reading.attention[:, 0] for reading in readings])

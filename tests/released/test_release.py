@@ -10,7 +10,7 @@ import soundfile
 
 import streamsed
 from streamsed import messages
-from streamsed.cli.settings import gather
+from streamsed.daemon.settings import gather
 from streamsed.outputs.home_assistant import SourceTopics
 from streamsed.training.recipes import read_recipe
 from tests.released import surface
@@ -101,9 +101,10 @@ def test_messages_are_read_and_written_as_they_were(release):
         assert like(json.loads(messages.encode(message)), fields) == fields
 
 
-def test_home_assistants_entities_stay(release):
+def test_home_assistants_entities_stay(release, home):
     topics = SourceTopics("streamsed/attic", "attic", "Küche", "homeassistant")
-    now, released = topics.discovery(["smoke_alarm", "knock"], True), release[1]["discovery"]
+    labels = {name: home.spec.traits[name] for name in ("smoke_alarm", "knock")}
+    now, released = topics.discovery(labels, True), release[1]["discovery"]
     for entity in released.values():
         del entity["device"]["sw_version"]
     assert like(now, released) == released

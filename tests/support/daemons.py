@@ -4,9 +4,8 @@ import threading
 
 from streamsed import messages
 from streamsed.daemon.daemon import Daemon
+from streamsed.daemon.settings import gather
 from streamsed.daemon.sources import NamedSource
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.selection import resolve
 from streamsed.outputs.output_queue import Output
 
 ENVELOPE = {"source": "hall", "run": "r1", "seq": 0, "time": "2026-01-02T03:04:05.000Z"}
@@ -71,9 +70,7 @@ class Collector(Output):
 
 def make_daemon(model, *outputs, silence_s=0, **sources):
     named = [NamedSource(name, source, silence_s) for name, source in sources.items()]
-    daemon = Daemon(
-        model, Compute(device="cpu"), named, dict.fromkeys(sources, resolve(model.spec))
-    )
+    daemon = Daemon(gather(None, model=str(model.folder), device="cpu"), named)
     collector = Collector()
     for output in (collector, *outputs):
         daemon.add_output(output)

@@ -7,7 +7,7 @@ import soundfile
 import streamsed
 from streamsed.detection.engines.choice import Compute
 from streamsed.detection.model import load_model
-from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.selection import resolve
 from streamsed.synthesis.catalogue import synthesise
 from streamsed.training.teaching.examples import find_examples
@@ -60,7 +60,7 @@ def test_a_taught_sound_is_heard_and_others_are_not(taught, tmp_path):
 def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
     def scores(model, engine, parts):
         readings = []
-        Pipeline(model, Compute(device="cpu", engine=engine), resolve(model.spec)).run(
+        open_pipeline(model, Compute(device="cpu", engine=engine), resolve(model.spec)).run(
             np.array_split(sounds.scene(5, (1, tune())), parts), readings
         )
         return np.concatenate([reading.scores[:, :-1] for reading in readings])

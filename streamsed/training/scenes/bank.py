@@ -130,7 +130,7 @@ def _prepare(
 ) -> Copy:
     hop = log_mel.settings.hop_samples
     # A sound may begin anywhere in a frame, and the first frame must not hide its edge.
-    dry = np.pad(dry, (rng.integers(1, hop + 1), 0))
+    dry = np.pad(dry, (int(rng.integers(1, hop + 1)), 0))
     wet = np.pad(dry, (0, 2 * hop))
     if rng.random() < 0.55:
         response = (

@@ -128,7 +128,6 @@ def count(
     for minute, truth in zip(scores, truths, strict=True):
         detections = []
         if minute.max() >= rule.on:
-            tracker.reset()
             detections = finished(
                 tracker.push(minute[:, None], minute[:, None]) + tracker.flush("ended")
             )

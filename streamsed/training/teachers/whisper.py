@@ -103,7 +103,7 @@ class _Encoder:
         from transformers import WhisperFeatureExtractor, WhisperModel
 
         self._features = WhisperFeatureExtractor.from_pretrained(model)
-        self._encoder = WhisperModel.from_pretrained(model).encoder.float().eval()
+        self._encoder = WhisperModel.from_pretrained(model, dtype=torch.float32).encoder
 
     @torch.no_grad()
     def tokens(self, samples: Floats) -> Floats:

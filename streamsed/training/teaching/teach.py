@@ -11,7 +11,7 @@ from streamsed.audio.conditioning import Floats
 from streamsed.detection.model import LOUD, MAX_LABELS, Label, Model
 from streamsed.detection.rules import Rule, Sensitivity
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.messages import check_name
+from streamsed.names import check_name
 from streamsed.synthesis.signals import Random
 from streamsed.training.teaching.examples import NamedAudio, find_examples
 from streamsed.training.teaching.fitting import Fitted, calibrated, fit, set_aside

@@ -1,0 +1,95 @@
+"""A configuration file under the flags, and the rules that follow from the two."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamsed.daemon.config import Config, SourceSettings, read_config
+from streamsed.detection.model import LOUD, Model, load_model
+from streamsed.detection.pipeline import Pipeline, open_pipeline
+from streamsed.detection.selection import Rulebook, Selection, check_labels, resolve
+from streamsed.names import split_labels
+
+# The sections whose secrets a command on files needs.
+_OFFLINE_SECTIONS = ("model", "labels", "zeromq", "metrics")
+
+
+@dataclass(frozen=True)
+class LayeredSettings:
+    config: Config  # with the flags applied, but for those that choose rules
+    model: Model
+    flags: Selection
+    path: Path | None
+    _sections: tuple[str, ...] | None
+    _at_start: Config  # as the file had it
+    _latest: Config
+
+    def rulebook(self, source: str | None = None, *later: Selection) -> Rulebook:
+        """The file's general rules, then its rules for this source, the flags, and any others."""
+        own = self._latest.sources.get(source or "", SourceSettings())
+        return resolve(self.model.spec, self._latest, own, self.flags, *later)
+
+    def pipeline(self) -> Pipeline:
+        return open_pipeline(self.model, self.config.compute, self.rulebook())
+
+    def reloaded(self) -> "LayeredSettings":
+        """With the rules that the file has now."""
+        assert self.path
+        return replace(self, _latest=read_config(self.path, self._sections))._checked()
+
+    def unapplied(self) -> list[str]:
+        """The names of the settings that have changed in the file, and need a restart."""
+        before, now = (_without_rules(config) for config in (self._at_start, self._latest))
+        return list(_differences(before, now))
+
+    def _checked(self) -> "LayeredSettings":
+        for source in (None, *self._latest.sources):
+            self.rulebook(source)
+        return self
+
+
+def gather(
+    path: Path | None,
+    *,
+    live: bool = False,
+    labels: str | None = None,
+    sensitivity: Any = None,
+    bind: str | None = None,
+    mqtt: str | None = None,
+    **flags: Any,
+) -> LayeredSettings:
+    """Only a `live` command takes its broker from the file. `flags` are `Config`'s fields."""
+    changed = msgspec.structs.replace
+    sections = None if live else _OFFLINE_SECTIONS + ("mqtt",) * bool(mqtt)
+    filed = read_config(path, sections) if path else Config()
+    config = changed(
+        filed,
+        zeromq=changed(filed.zeromq, bind=bind or filed.zeromq.bind),
+        mqtt=changed(filed.mqtt, url=mqtt or (filed.mqtt.url if live else "")),
+        **{name: value for name, value in flags.items() if value is not None},
+    )
+    model = load_model(config.model)
+    known = [*model.spec.names, LOUD]
+    listed = None if labels is None else tuple(split_labels(labels, known))
+    check_labels(config.clips.labels or (), known)
+    chosen = Selection(labels=listed, sensitivity=sensitivity)
+    return LayeredSettings(config, model, chosen, path, sections, filed, filed)._checked()
+
+
+def _without_rules(config: Config) -> dict[str, Any]:
+    table: dict[str, Any] = msgspec.to_builtins(config)
+    for part in (table, *table["sources"].values()):
+        for name in Selection.__struct_fields__:
+            del part[name]
+    return table
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**before, **now}:
+        if isinstance(before.get(name), dict) and isinstance(now.get(name), dict):
+            yield from (f"{name}.{inner}" for inner in _differences(before[name], now[name]))
+        elif before.get(name) != now.get(name):
+            yield name
