@@ -1,6 +1,7 @@
 """Streaming sound event detection. These names are the whole public API."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,6 +10,10 @@ if TYPE_CHECKING:
     from streamsed.errors import StreamsedError
     from streamsed.messages import Offset, Onset
     from streamsed.outputs.subscriber import subscribe
+
+# ONNX Runtime and the model hub's client read these when they are imported, and otherwise report
+# to their makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
 __all__ = ["Detector", "Event", "Offset", "Onset", "StreamsedError", "detect", "subscribe"]

@@ -1,6 +1,6 @@
-"""Keeping other people's text as text, and passwords out of sight."""
+"""Keeping other people's text as text."""
 
-import re
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic words
 
 
 def printable(text: str) -> str:
@@ -8,7 +8,7 @@ def printable(text: str) -> str:
     return (
         text
         if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        else "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
     )
 
 
@@ -16,9 +16,3 @@ def inert_cell(text: str) -> str:
     """With an apostrophe before what a spreadsheet would run as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def redacted(text: str) -> str:
-    """Without the credentials of any URL in it, before the host or in the query."""
-    text = re.sub(r"(?<=://)\S*@", "***@", text)
-    return re.sub(r"(?i)\b(\w*(?:pass|pwd|pw|token|secret|key|auth)\w*=)[^&\s'\"]+", r"\1***", text)

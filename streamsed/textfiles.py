@@ -1,5 +1,6 @@
 """Reading text as people save it, and settings from TOML."""
 
+import math
 import re
 import tomllib
 from pathlib import Path
@@ -52,25 +53,29 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def convert_settings(table: dict[str, Any], kind: type[Parsed], origin: object) -> Parsed:
     """Check a parsed table against a `Settings` class. `origin` names it in errors."""
-    _check_names(table, msgspec.inspect.type_info(kind), f"{origin}: ")
+    _check_values(table, msgspec.inspect.type_info(kind), f"{origin}: ")
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         raise UsageError(f"{origin}: {str(error).replace('`$.', '`')}") from error
 
 
-def _check_names(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
-    """msgspec refuses these too, but suggests no nearest name, and hides the keys of tables."""
+def _check_values(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
+    """msgspec takes `inf`, suggests no nearest name, and hides the keys of tables."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UsageError(f"{where}{value} is not a finite number; write one, however large")
     if isinstance(expected, msgspec.inspect.UnionType):
         for option in expected.types:
-            _check_names(value, option, where)
+            _check_values(value, option, where)
     elif isinstance(expected, msgspec.inspect.CollectionType) and isinstance(value, list):
         for item in value:
-            _check_names(item, expected.item_type, where)
+            _check_values(item, expected.item_type, where)
     elif isinstance(expected, msgspec.inspect.DictType) and isinstance(value, dict):
         for key, item in value.items():
             if isinstance(expected.value_type, msgspec.inspect.StructType):
                 convert_settings(item, expected.value_type.cls, f"{where}{key}")
+            else:
+                _check_values(item, expected.value_type, f"{where}{key}: ")
     elif isinstance(expected, msgspec.inspect.LiteralType) and isinstance(value, str):
         if value not in expected.values:
             raise UsageError(where + unknown_name("value", value, map(str, expected.values)))
@@ -79,4 +84,4 @@ def _check_names(value: Any, expected: msgspec.inspect.Type, where: str) -> None
         for key, item in value.items():
             if key not in fields:
                 raise UsageError(where + unknown_name("setting", key, fields))
-            _check_names(item, fields[key], f"{where}{key}: ")
+            _check_values(item, fields[key], f"{where}{key}: ")

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import pytest
@@ -7,6 +8,11 @@ from hypothesis import settings
 from streamsed.detection.model import load_model
 from tests.support import servers, sounds
 from tests.support.processes import Processes
+
+if not importlib.util.find_spec("torch"):  # the light install runs all the others
+    collect_ignore = ["networks", "evaluation", "cli/test_extras.py"]
+    collect_ignore += [f"detection/test_{name}.py" for name in ("engines", "features")]
+    collect_ignore += [f"training/test_{name}.py" for name in ("scenes", "train")]
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -33,6 +39,11 @@ def alarm_wav(tmp_path_factory):
     path = tmp_path_factory.mktemp("audio") / "alarm.wav"
     soundfile.write(path, sounds.alarm_scene(), sounds.RATE)
     return path
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    return servers.Certificate(tmp_path_factory.mktemp("certificate"))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Recognising a data set by its layout, and matching its labels to its audio."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,10 +15,12 @@ from streamsed.annotations.label_files import (
     recording_key,
     require_entries,
 )
-from streamsed.annotations.recordings import Recording, Span
+from streamsed.annotations.recordings import Recording, Span, labels_of
 from streamsed.annotations.tables import plain
 from streamsed.audio.files import find_audio_files
-from streamsed.errors import StreamsedError, UsageError, unknown_name
+from streamsed.errors import StreamsedError, UsageError, some_of, unknown_name
+
+log = logging.getLogger(__name__)
 
 # Where a data set keeps its table, as published.
 _TABLES = (
@@ -45,9 +48,7 @@ def read_dataset(path: Path, audio: Path | None = None) -> list[Recording]:
     for name in _TABLES:
         if (path / name).is_file():
             return read_dataset(path / name, audio or path)
-    files = find_audio_files(path)
-    tracks = {file: track for file in files if (track := _track_of(file))}
-    recordings = _from_tracks(tracks) if tracks else _from_folders(path, files)
+    recordings = _from_folder(path)
     if not any(recording.labels for recording in recordings):
         raise UsageError(
             f"{path} has no labelled recordings; "
@@ -64,27 +65,35 @@ def _track_of(recording: Path) -> Path | None:
     return next((track for track in tracks if track.is_file()), None)
 
 
-def _from_tracks(tracks: dict[Path, Path]) -> list[Recording]:
-    return [_recording(recording, read_entries(track)) for recording, track in tracks.items()]
-
-
-def _from_folders(root: Path, files: Sequence[Path]) -> list[Recording]:
-    recordings = []
-    for recording in files:
-        folders = recording.relative_to(root).parts[:-1]
-        split = "train"
-        if len(folders) > 1 and folders[0].casefold() in _SPLITS:
+def _from_folder(root: Path) -> list[Recording]:
+    """A recording is labelled by the Audacity track beside it, or else by its folder."""
+    files = find_audio_files(root)
+    tracked = {
+        file: _recording(file, read_entries(track)) for file in files if (track := _track_of(file))
+    }
+    # Where most have a track, folders are days or places, unless they are named like labels.
+    labels = {label.casefold() for label in labels_of(tracked.values())}
+    by_class = 2 * len(tracked) <= len(files)
+    recordings, unlabelled = [], []
+    for file in files:
+        folders, split = file.relative_to(root).parts[:-1], "train"
+        if len(folders) > (file not in tracked) and folders[0].casefold() in _SPLITS:
             split, folders = _SPLITS[folders[0].casefold()], folders[1:]
-        if folders and folders[0] in _UNLABELLED_FOLDERS:
-            recordings.append(
-                Recording(
-                    recording, split=split, kind=_UNLABELLED_FOLDERS[folders[0]], sound=folders[-1]
-                )
-            )
-        elif folders:
-            recordings.append(
-                Recording(recording, (plain(folders[0]),), split=split, sound=plain(folders[0]))
-            )
+        name = plain(folders[0]) if folders else ""
+        is_class = name and (by_class or name.casefold() in labels)
+        if name in _UNLABELLED_FOLDERS:
+            kind = _UNLABELLED_FOLDERS[name]
+            recordings.append(Recording(file, split=split, kind=kind, sound=folders[-1]))
+        elif file in tracked and (tracked[file].labels or not is_class):
+            recordings.append(msgspec.structs.replace(tracked[file], split=split))
+        elif is_class:
+            recordings.append(Recording(file, (name,), split=split, sound=name))
+        else:
+            unlabelled.append(str(file.relative_to(root)))
+    if recordings and unlabelled:
+        log.warning(
+            "left out %s, with neither a label track nor a class's folder", some_of(unlabelled)
+        )
     return recordings
 
 

@@ -1,5 +1,6 @@
 """Label files: DCASE's weak and strong ones, Audacity's tracks, and tables with a header."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,16 @@ from typing import NamedTuple
 import msgspec
 
 from streamsed.annotations.tables import MAX_TABLE_BYTES, Row, heading, is_number, plain, read_table
-from streamsed.errors import StreamsedError
+from streamsed.errors import StreamsedError, some_of
 from streamsed.textfiles import read_text
+
+log = logging.getLogger(__name__)
 
 _HEADINGS = {
     "file": "filename file path slicefilename fname audio audiofile clip recording",
-    "onset": "onset start starttime begin begintime eventonset onsets starts",
-    "offset": "offset end endtime stop eventoffset offsets ends",
+    "onset": "onset start starttime begin begintime eventonset onsettime from tstart",
+    "offset": "offset end endtime stop stoptime eventoffset offsettime to tend",
+    "duration": "duration length",
     "label": "eventlabel eventlabels label labels class classname category event",
     "detected_at": "detectedat",
     "status": "status",
@@ -28,6 +32,16 @@ _HEADINGS = {
     "target": "target",
 }
 _FIELDS = {name: field for field, names in _HEADINGS.items() for name in names.split()}
+_FIELDS |= {
+    name + unit: field
+    for name, field in _FIELDS.items()
+    if field in ("onset", "offset", "duration")
+    for unit in ("s", "sec", "secs", "second", "seconds", "inseconds")
+}
+# What ESC-50, UrbanSound8K and `detect` have besides, and is known to be of no use here.
+_NEEDLESS = {"", "esc10", "take", "salience", "classid", "score"}
+_LIKE_A_TIME = re.compile(r"start|begin|onset|offset|stop|time|^end|end$|^t\d$|^(in|out)$")
+_OTHER_UNIT = re.compile(r"(?i)(?<![a-z])(ms|msec|millis\w*|min|minutes|samples|frames)(?![a-z])")
 _MAX_TITLE_ROWS = 10
 # Two of DCASE 2017's events end just before they begin. They stay so, to score as in sed_eval.
 _REVERSAL_TOLERANCE_S = 0.5
@@ -84,9 +98,16 @@ def _entry(row: Row, fields: dict[str, str]) -> Entry:
         raise row.error("the file name is missing; give one in every row")
     if not fields.get("onset") and not fields.get("offset"):
         return Entry(row, file, label, None, fields)
-    onset, offset = row.seconds(fields.get("onset", "")), row.seconds(fields.get("offset", ""))
+    onset = row.seconds(fields.get("onset", ""))
+    if "offset" not in fields and "duration" in fields:
+        offset = onset + row.seconds(fields["duration"])
+    else:
+        offset = row.seconds(fields.get("offset", ""))
     if offset < onset - _REVERSAL_TOLERANCE_S:
         raise row.error(f"the offset {offset} is before the onset {onset}; swap them")
+    if not label and "file" not in fields:  # Audacity lets one be left unnamed
+        log.warning("%s, line %d: left out a label that has no name", row.path, row.line)
+        return Entry(row, file, label, None, fields)
     if not label:
         raise row.error("the label is missing; give one after the two times")
     # In DCASE's files, 0 to 0 stands for "somewhere in the recording".
@@ -95,6 +116,7 @@ def _entry(row: Row, fields: dict[str, str]) -> Entry:
 
 def _json_records(path: Path) -> Iterator[tuple[Row, dict[str, str]]]:
     """What `detect --format jsonl` prints."""
+    keys: list[str] = []
     for number, line in enumerate(read_text(path, MAX_TABLE_BYTES).split("\n"), 1):
         row = Row(path, number, [line])
         if line.strip():
@@ -102,6 +124,9 @@ def _json_records(path: Path) -> Iterator[tuple[Row, dict[str, str]]]:
                 record = msgspec.json.decode(line, type=dict[str, str | float | None])
             except msgspec.DecodeError as error:
                 raise row.error(f"{error}; write one JSON object on each line") from error
+            if unseen := [key for key in record if key not in keys]:
+                keys += unseen
+                _check_headings(row._replace(cells=unseen), timed=_are_timed(keys))
             given = {
                 _FIELDS.get(heading(key), key): str(value)
                 for key, value in record.items()
@@ -118,9 +143,29 @@ def _table_records(rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
             return
     # Audacity puts a label's frequency range on a line of its own, after a backslash.
     rows = [row for row in rows if row.cells[0] != "\\"]
-    timed = any(is_number(cell) for row in rows for cell in row.cells[1:3])
+    timed = any(is_number(cell) for row in rows if len(row.cells) > 2 for cell in row.cells[1:3])
     for row in rows:
         yield row, _positional(row, timed)
+
+
+def _are_timed(headings: list[str]) -> bool:
+    return any(_FIELDS.get(heading(cell)) == "onset" for cell in headings)
+
+
+def _check_headings(header: Row, timed: bool) -> None:
+    """Name the columns that go unused, and refuse those that would have been the times."""
+    unused = [cell for cell in header.cells if heading(cell) not in {*_FIELDS, *_NEEDLESS}]
+    for cell in header.cells:
+        is_time = _FIELDS.get(heading(cell)) in ("onset", "offset")
+        if is_time and _OTHER_UNIT.search(cell):
+            raise header.error(f"the column {cell!r} is not in seconds; convert it")
+    if not timed and len(times := [c for c in unused if _LIKE_A_TIME.search(heading(c))]) > 1:
+        raise header.error(
+            f"{times[0]!r} and {times[1]!r} look like times; "
+            "name them onset and offset, in seconds, or remove them"
+        )
+    if unused:
+        log.warning("%s: made no use of the columns %s", header.path, some_of(unused))
 
 
 def _records_under(header: Row, rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
@@ -128,8 +173,9 @@ def _records_under(header: Row, rows: list[Row]) -> Iterator[tuple[Row, dict[str
     fields = [_FIELDS.get(name, "") for name in names]
     if "slicefilename" in names:  # UrbanSound8K's times are the recording's place in its original
         fields = ["" if field in ("onset", "offset") else field for field in fields]
+    _check_headings(header, _are_timed(header.cells))
     for field, count in Counter(filter(None, fields)).items():
-        if count > 1:
+        if count > 1 and field != "duration":
             raise header.error(
                 f"{count} columns could give the {field}; rename or remove all but one"
             )
@@ -153,9 +199,11 @@ def _records_under(header: Row, rows: list[Row]) -> Iterator[tuple[Row, dict[str
 def _positional(row: Row, timed: bool) -> dict[str, str]:
     cells = row.cells
     numbers = [is_number(cell) for cell in cells]
-    if numbers[:3] == [True, True, False] and len(cells) == 3:
-        return dict(zip(("onset", "offset", "label"), cells, strict=True))
-    if numbers[1:4] == [True, True, False] and len(cells) == 4:
+    # A class may be named by a whole number. Any other number is a score, or half of a time.
+    named = not numbers[-1] or cells[-1].isdecimal()
+    if numbers[:2] == [True, True] and (len(cells) == 2 or (len(cells) == 3 and named)):
+        return dict(zip(("onset", "offset", "label"), cells, strict=False))
+    if numbers[1:3] == [True, True] and len(cells) == 4 and named:
         return dict(zip(("file", "onset", "offset", "label"), cells, strict=True))
     if len(cells) == 4 and not cells[1] and not cells[2]:
         return {"file": cells[0], "label": cells[3]}

@@ -1,5 +1,8 @@
 """From whatever a source delivers to clean 16 kHz mono."""
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 import numpy.typing as npt
 import soxr
@@ -12,10 +15,17 @@ MAX_CHANNELS = 64
 SILENCE_DBFS = -120.0
 
 Floats = npt.NDArray[np.float32]
+RawBlock = tuple[np.ndarray, int]  # samples [sample, channel], and their rate
 
 # Float files may pass full scale; beyond +40 dB a sample is damage, and would overflow when
 # squared.
 _MAX_AMPLITUDE = 100.0
+
+
+class Loss(NamedTuple):
+    """Samples are missing here."""
+
+    seconds: float = 0.0  # 0 where the source cannot say
 
 
 def level_dbfs(samples: Floats) -> Floats:
@@ -162,3 +172,20 @@ class Conditioner:
         # The filter takes the signal to start from zero, and would ring on a DC offset.
         resampled: Floats = self._resampler.resample_chunk(mono - self._first_sample, last=last)
         return resampled + self._first_sample
+
+
+def condition(blocks: Iterable[RawBlock | Loss], channel: int | None) -> Iterator[Floats | Loss]:
+    """Convert blocks whose rate and channels may change midway, as a broadcast's do."""
+    conditioner = None
+    for block in blocks:
+        form = None if isinstance(block, Loss) else (block[1], block[0].shape[1])
+        if conditioner and form != (conditioner.sample_rate, conditioner.channels):
+            yield conditioner.flush()
+            conditioner = None
+        if isinstance(block, Loss):
+            yield block
+        else:
+            conditioner = conditioner or Conditioner(block[1], block[0].shape[1], channel)
+            yield conditioner.push(block[0])
+    if conditioner:
+        yield conditioner.flush()

@@ -3,38 +3,37 @@
 import contextlib
 import logging
 import os
-import struct
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 
-from streamsed.audio.conditioning import Conditioner, Floats
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.audio import headers
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss, RawBlock, condition
+from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
+from streamsed.errors import StreamsedError, UsageError, some_of
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (
     ".wav .wave .flac .mp3 .m4a .aac .ogg .oga .opus .webm .mp4 .mkv .mka .mov .avi .3gp .amr "
-    ".aif .aiff .aifc .au .caf .w64 .wma"
+    ".aif .aiff .aifc .au .caf .w64 .wma .ts"
 )
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
-# Playlists and concat scripts are left out: they would have FFmpeg open other files and URLs.
-CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,avi,asf,mpegts"
 _BLOCK_VALUES = 81_920  # 5 s at 16 kHz mono: about what the engines take at once
-
-RawBlock = tuple[np.ndarray, int]  # samples [sample, channel], and their rate
 
 
 def find_audio_files(folder: Path) -> list[Path]:
-    """The recordings under `folder`, without hidden files such as macOS's `._` companions."""
+    return [path for path in _visible_files(folder) if path.suffix.lower() in AUDIO_SUFFIXES]
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    """All under `folder`, without hidden ones such as macOS's `._` companions."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in AUDIO_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     )
 
@@ -48,6 +47,12 @@ def expand_folders(paths: Iterable[Path]) -> list[Path]:
             raise UsageError(
                 f"{path} holds no audio files; name any with unusual extensions yourself"
             )
+        if path.is_dir() and (others := sorted({*_visible_files(path)} - {*found})):
+            log.info(
+                "passed over %s in %s; name any that hold audio yourself",
+                some_of([str(other.relative_to(path)) for other in others]),
+                path,
+            )
         files += found
     return files
 
@@ -58,61 +63,50 @@ def read_file(path: Path, channel: int | None = None) -> Floats:
 
 
 def read_blocks(path: Path, channel: int | None = None) -> Iterator[Floats]:
-    """A recording as blocks of 16 kHz mono. A cut-off file gives what it holds, with a warning."""
+    """A recording as blocks of 16 kHz mono. A damaged file gives what it holds, with a warning.
+
+    Holes are filled with silence, so that later times are right.
+    """
     try:
-        yield from condition(_decode(path), channel)
+        for block in condition(_decode(path), channel):
+            if isinstance(block, Loss):
+                for left in range(round(block.seconds * SAMPLE_RATE), 0, -_BLOCK_VALUES):
+                    yield np.zeros(min(left, _BLOCK_VALUES), np.float32)
+            else:
+                yield block
     except OSError as error:
         raise StreamsedError(f"{path}: {error.strerror}; check the path") from error
     except StreamsedError as error:
         raise StreamsedError(f"{path}: {error}") from error
 
 
-def condition(blocks: Iterable[RawBlock], channel: int | None) -> Iterator[Floats]:
-    """Convert blocks whose rate and channels may change midway, as a broadcast's do."""
-    conditioner = None
-    for samples, rate in blocks:
-        if not conditioner or (conditioner.sample_rate, conditioner.channels) != (
-            rate,
-            samples.shape[1],
-        ):
-            if conditioner:
-                yield conditioner.flush()
-            conditioner = Conditioner(rate, samples.shape[1], channel)
-        yield conditioner.push(samples)
-    if conditioner:
-        yield conditioner.flush()
-
-
-def _decode(path: Path) -> Iterator[RawBlock]:
+def _decode(path: Path) -> Iterator[RawBlock | Loss]:
     with path.open("rb") as file:
         if not file.seekable():
             raise StreamsedError("this is a pipe; send raw PCM to `streamsed listen -` instead")
-        head = file.read(16)
-        size = os.fstat(file.fileno()).st_size
-    if not head:
-        raise StreamsedError("the file is empty; record or copy it again")
+        if not (signature := file.read(4)):
+            raise StreamsedError("the file is empty; record or copy it again")
+        cut_off, holds_more = headers.is_cut_off(file), headers.holds_more(file)
+        # libsndfile reads these faster than FFmpeg, and loads in a fraction of the time.
+        simple = signature in (b"RIFF", b"RIFX", b"RF64", b"FORM", b".snd") or (
+            signature == b"OggS" and headers.is_one_unbroken_ogg_stream(file)
+        )
+    read_on = holds_more and signature != b"FORM"
     sound = None
-    # libsndfile reads these faster than FFmpeg, and loads in a fraction of the time.
-    if head.startswith((b"RIFF", b"RIFX", b"RF64", b"FORM", b".snd", b"OggS")):
+    if simple and not read_on:
         with contextlib.suppress(soundfile.LibsndfileError):
             sound = soundfile.SoundFile(os.fsencode(path))
     if sound is not None and not sound.frames:  # a recorder that died before it wrote the length
         sound.close()
         sound = None
     damaged = yield from (
-        _decode_with_ffmpeg(path) if sound is None else _decode_with_libsndfile(sound)
+        _decode_with_ffmpeg(path, read_on) if sound is None else _decode_with_libsndfile(sound)
     )
-    if damaged or _is_cut_off(head, size):
+    if holds_more:
+        outcome = "used all of it" if read_on else "the rest was left out, so repair its header"
+        log.warning("%s holds more than its header says; %s", path, outcome)
+    elif damaged or cut_off:
         log.warning("%s is cut off or damaged; used what it holds", path)
-
-
-def _is_cut_off(head: bytes, size: int) -> bool:
-    order = {b"RIFF": "<", b"RIFX": ">", b"FORM": ">"}.get(head[:4])
-    if order is None or len(head) < 8:
-        return False
-    declared: int = struct.unpack(f"{order}I", head[4:8])[0]
-    unknown_length = 0x7FFF0000  # streamed files claim the largest size
-    return size < declared < unknown_length
 
 
 def _decode_with_libsndfile(sound: soundfile.SoundFile) -> Generator[RawBlock, None, bool]:
@@ -128,17 +122,18 @@ def _decode_with_libsndfile(sound: soundfile.SoundFile) -> Generator[RawBlock, N
         return read_count < sound.frames or "lacks an end-of-stream" in sound.extra_info
 
 
-def _decode_with_ffmpeg(path: Path) -> Generator[RawBlock, None, bool]:
+def _decode_with_ffmpeg(path: Path, past_length: bool) -> Generator[RawBlock | Loss, None, bool]:
     """Returns whether something was missing."""
     import av
 
     options = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
-    decoded_s, declared_s, damaged = 0.0, 0.0, False
+    options |= {"ignore_length": "1"} if past_length else {}
+    decoded_s, declared_s, damaged, holes = 0.0, 0.0, False, HoleFinder(adds_up=True)
     try:
         # As a file object, so that FFmpeg sees neither a protocol nor an extension in the name.
         with (
             open(os.open(path, os.O_RDONLY), "rb") as file,
-            av.open(file, "r", options=options, metadata_errors="ignore") as container,
+            open_container(file, options=options) as container,
         ):
             if not container.streams.audio:
                 raise StreamsedError("it has no sound track; choose a file with audio")
@@ -147,26 +142,20 @@ def _decode_with_ffmpeg(path: Path) -> Generator[RawBlock, None, bool]:
                 declared_s = float(stream.duration * stream.time_base)
             elif container.duration and not container.streams.video:
                 declared_s = container.duration / av.time_base
-            for packet in container.demux(stream):
+            for packet in packets(container, stream):
                 try:
                     frames = packet.decode()
                 except av.InvalidDataError:
                     damaged = True
                     continue
-                for samples, rate in map(frame_samples, frames):
-                    decoded_s += len(samples) / rate
-                    yield samples, rate
+                for frame in frames:
+                    if missing_s := holes.missing_s(frame):
+                        damaged = True
+                        yield Loss(missing_s)
+                    decoded_s += frame.samples / frame.sample_rate
+                    yield frame_samples(frame)
     except (av.FFmpegError, OSError):
         damaged = True
     if not decoded_s:
         raise StreamsedError("it holds no audio that can be decoded; convert it to WAV or FLAC")
     return damaged or decoded_s < 0.98 * declared_s - 0.5
-
-
-def frame_samples(frame: Any) -> RawBlock:
-    """A PyAV audio frame as [sample, channel]. FFmpeg's own mix-down is 3 dB too loud."""
-    if frame.format.name.startswith("s64"):
-        raise StreamsedError("its samples are 64-bit integers; convert it to 32 bits or fewer")
-    array = frame.to_ndarray()
-    shaped = array.T if frame.format.is_planar else array.reshape(frame.samples, -1)
-    return shaped, frame.sample_rate

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner
+from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner, Loss
 from streamsed.audio.portaudio import PORTAUDIO, PortAudio
-from streamsed.audio.source import Blocks, Overflow, SourceLostError
+from streamsed.audio.source import Blocks, SourceLostError
 
 # At 16 kHz a block is exactly a slice of the home model: one wake-up each, and none late.
 _BLOCK_S, _RESAMPLED_BLOCK_S = 0.16, 0.04
@@ -19,7 +19,7 @@ _POLL_S = 0.25
 _QUIET_POLLS = 7  # counted, not timed, so that a suspended daemon does not blame the microphone
 _CLOSE_TIMEOUT_S = 0.4
 
-Received = queue.SimpleQueue[np.ndarray | Overflow | None]  # None when the stream has ended
+Received = queue.SimpleQueue[np.ndarray | Loss | None]  # None when the stream has ended
 
 
 class InputDevice(NamedTuple):
@@ -69,8 +69,15 @@ class Microphone:
     waits = False
     jitter_s = 0.6
 
-    def __init__(self, name: str, channel: int | None, portaudio: PortAudio = PORTAUDIO) -> None:
+    def __init__(
+        self,
+        name: str,
+        channel: int | None,
+        portaudio: PortAudio = PORTAUDIO,
+        actual_rate: int | None = None,
+    ) -> None:
         self._name, self._channel, self._portaudio = name, channel, portaudio
+        self._actual_rate, self.sample_rate = actual_rate, SAMPLE_RATE
         self._failed = False
 
     def check(self) -> None:
@@ -92,7 +99,7 @@ class Microphone:
                     self._portaudio.call(
                         self, partial(self._portaudio.close, stream), _CLOSE_TIMEOUT_S
                     )
-            yield Overflow()  # another microphone's rescan
+            yield Loss()  # another microphone's rescan
 
     def _follow(
         self,
@@ -100,7 +107,8 @@ class Microphone:
         received: Received,
         stop: threading.Event,
     ) -> Blocks:
-        conditioner = Conditioner(round(stream.samplerate), stream.channels, self._channel)
+        self.sample_rate = self._actual_rate or round(stream.samplerate)
+        conditioner = Conditioner(self.sample_rate, stream.channels, self._channel)
         quiet_polls = 0
         while not stop.is_set() and not self._portaudio.rescanning.is_set():
             try:
@@ -116,18 +124,18 @@ class Microphone:
                 raise SourceLostError(
                     "the microphone went away; plug it in again, or restart the sound server"
                 )
-            yield block if isinstance(block, Overflow) else conditioner.push(block)
+            yield block if isinstance(block, Loss) else conditioner.push(block)
 
     def _open(self, received: Received) -> Any:
         # These run on PortAudio's thread, and must not block. What a full queue loses shows on the
         # clock.
-        def offer(item: np.ndarray | Overflow | None) -> None:
+        def offer(item: np.ndarray | Loss | None) -> None:
             if received.qsize() < _QUEUE_BLOCKS:
                 received.put(item)
 
         def on_audio(samples: np.ndarray, _frames: int, _time: object, status: Any) -> None:
             if status.input_overflow:
-                offer(Overflow())
+                offer(Loss())
             offer(samples.copy())
 
         with self._portaudio.lock:
@@ -151,10 +159,13 @@ class Microphone:
             return stream
 
     def _start(self, sounddevice: Any, device: InputDevice, **callbacks: Any) -> Any:
-        """Raw devices convert nothing, so try what is cheapest first and what is native last."""
+        """Raw devices convert nothing, so try what is cheapest first and what is native last.
+
+        Two channels come before one: asked for mono, a stereo card gives its left channel alone.
+        """
         counts = [
             count
-            for count in dict.fromkeys((1, 2, device.channels))
+            for count in dict.fromkeys((2, 1, device.channels))
             if (self._channel or 1) <= count <= device.channels
         ]
         if self._channel and self._channel > 2:

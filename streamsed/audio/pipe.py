@@ -4,17 +4,12 @@ import math
 import os
 import select
 import threading
-from typing import Literal
-
-import numpy as np
 
 from streamsed.audio.conditioning import Conditioner
+from streamsed.audio.raw import RawFormat
 from streamsed.audio.source import Blocks, SourceLostError
 from streamsed.errors import UsageError
 
-PcmFormat = Literal["s16le", "s32le", "f32le", "u8"]
-
-_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4", "u8": "u1"}
 _POLL_S = 0.25
 _QUIET_POLLS = 10
 _FILE_SIGNATURES = (b"RIFF", b"fLaC", b"OggS")
@@ -27,26 +22,19 @@ class Pipe:
     waits = True
     jitter_s = math.inf
 
-    def __init__(
-        self,
-        sample_rate: int,
-        channels: int,
-        pcm_format: PcmFormat,
-        channel: int | None,
-        descriptor: int = 0,
-    ) -> None:
+    def __init__(self, raw: RawFormat, channel: int | None, descriptor: int = 0) -> None:
         if os.isatty(descriptor):
             raise UsageError(
                 "`-` reads raw PCM from a pipe; try: "
                 "arecord -t raw -f S16_LE -r 16000 | streamsed listen -"
             )
-        self._descriptor, self._type = descriptor, np.dtype(_TYPES[pcm_format])
-        self._conditioner = Conditioner(sample_rate, channels, channel)
+        self._descriptor, self._raw, self.sample_rate = descriptor, raw, raw.sample_rate
+        self._conditioner = Conditioner(raw.sample_rate, raw.channels, channel)
         self._pending = b""  # part of a frame, which must survive a stall
         self._begun = False
 
     def blocks(self, stop: threading.Event) -> Blocks:
-        frame_bytes = self._type.itemsize * self._conditioner.channels
+        frame_bytes = self._raw.sample_type.itemsize * self._raw.channels
         quiet_polls = 0
         while not stop.is_set():
             if not select.select([self._descriptor], [], [], _POLL_S)[0]:
@@ -67,4 +55,4 @@ class Pipe:
             self._begun, joined = True, self._pending + received
             whole = len(joined) - len(joined) % frame_bytes
             self._pending = joined[whole:]
-            yield self._conditioner.push(np.frombuffer(joined[:whole], self._type))
+            yield self._conditioner.push(self._raw.decode(joined[:whole]))

@@ -15,6 +15,7 @@ class Playback:
     live = False
     waits = True
     jitter_s = math.inf
+    sample_rate = SAMPLE_RATE
 
     def __init__(
         self, read: Callable[[], Iterable[Floats]], speed: float, block_samples: int

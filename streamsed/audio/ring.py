@@ -38,7 +38,8 @@ class Ring:
         self._skipped = self._read_skipped = 0  # time that passed without audio, up to each end
         self._breaks: deque[tuple[int, Break]] = deque()
         self._closed = False
-        self.dropped = 0  # audio that was lost, here or before it got here
+        self.dropped = 0  # audio that was lost because the reader fell behind
+        self.missed = 0  # and audio that never got here
 
     @property
     def clock(self) -> int:
@@ -77,7 +78,7 @@ class Ring:
             if self._closed:
                 return
             self._skipped += skipped
-            self.dropped += skipped * (reason == "gap")
+            self.missed += skipped * (reason == "gap")
             self._append(reason)
         self._on_ready()
 

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Generator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from streamsed.audio.conditioning import Floats
+from streamsed.audio.conditioning import Floats, Loss
 from streamsed.errors import StreamsedError
 
 
@@ -12,16 +12,13 @@ class SourceLostError(StreamsedError):
     """The source is away, and may come back."""
 
 
-class Overflow(NamedTuple):
-    """Samples were lost here, and the source cannot say how many."""
-
-
-Blocks = Generator[Floats | Overflow, None, None]
+Blocks = Generator[Floats | Loss, None, None]
 
 
 class Source(Protocol):
     live: bool  # False for a recording
     waits: bool  # whether it can be held up without loss
+    sample_rate: int  # what it is taken to send, before any resampling
     jitter_s: float  # how late its audio can be without any of it being lost
 
     def blocks(self, stop: threading.Event) -> Blocks:

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import logging
 import math
 import re
 import sys
@@ -12,12 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import UsageError
+from streamsed.errors import StreamsedError, UsageError, unknown_name
 from streamsed.names import split_labels
 from streamsed.terminal import inert_cell, printable
 
 if TYPE_CHECKING:
-    from streamsed.outputs.history import Record
+    from streamsed.daemon.config import Config
+    from streamsed.history.queries import Record
+
+log = logging.getLogger(__name__)
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _TIME_HELP = "90m, 12h or 7d ago; today; yesterday; or a local time such as 2026-03-01T18:00."
@@ -42,17 +46,21 @@ def history(
 ) -> None:
     """Show the events that `listen` has stored."""
     from streamsed.daemon.config import Config, read_config
-    from streamsed.outputs.history import read_history, stored_names
+    from streamsed.history.queries import read_history, stored_names
 
     start, end = (
         default if text is None else _parse_time(text)
         for text, default in ((since, -math.inf), (until, math.inf))
     )
-    path = (read_config(config, ("history",)) if config else Config()).history.file
-    wanted = [
-        split_labels(text, stored_names(path, column)) if text else []
-        for text, column in ((labels, "label"), (sources, "source"))
-    ]
+    settings = read_config(config, ("history",)) if config else Config()
+    path, wanted = settings.history.file, []
+    for text, column in ((labels, "label"), (sources, "source")):
+        known = set()
+        if text:
+            known = {*stored_names(path, column), *_configured_names(settings, column)}
+        wanted.append(split_labels(text or "", known))
+        for name in sorted({*wanted[-1]} - known):
+            log.warning("%s", unknown_name(column, name, known))
     records = read_history(path, start, end, *wanted)
     if by:
         _print([by, "source", "label", "events", "duration_s"], _summary(records, by), format)
@@ -67,6 +75,18 @@ def history(
             *(["id"] if format != "table" else []),
         ]
         _print(columns, (_event(record, exact=format != "table") for record in records), format)
+
+
+def _configured_names(config: "Config", column: str) -> list[str]:
+    """Those that are no mistake, though they may have no event yet."""
+    from streamsed.detection.model import LOUD, load_model
+
+    if column == "source":
+        return list(config.sources)
+    try:
+        return [*load_model(config.model).spec.names, LOUD]
+    except StreamsedError:  # the history outlives the model
+        return []
 
 
 def _parse_time(text: str) -> float:

@@ -25,14 +25,18 @@ def listen(
     mqtt: options.Mqtt = None,
     channel: options.Channel = None,
     sample_rate: Annotated[
-        int | None, Option(metavar="HZ", help="Raw PCM's rate. [default: 16000]")
+        int | None, Option(metavar="HZ", help="Raw PCM's rate. [default: 16000; G.711 8000]")
     ] = None,
     channels: Annotated[
         int | None, Option(metavar="N", help="How many channels raw PCM has. [default: 1]")
     ] = None,
     pcm_format: Annotated[
-        Literal["s16le", "s32le", "f32le", "u8"] | None,
+        Literal["s16le", "s32le", "f32le", "u8", "mulaw", "alaw"] | None,
         Option(help="Raw PCM's samples. [default: s16le]"),
+    ] = None,
+    actual_sample_rate: Annotated[
+        int | None,
+        Option(metavar="HZ", min=1000, max=768_000, help="For a source that declares a wrong one."),
     ] = None,
     device: options.Device = None,
     engine: options.Engine = None,
@@ -67,6 +71,7 @@ def listen(
         "sample_rate": sample_rate,
         "channels": channels,
         "pcm_format": pcm_format,
+        "actual_sample_rate": actual_sample_rate,
     }
     given = {name: value for name, value in flags.items() if value is not None}
     opened = [

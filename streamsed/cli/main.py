@@ -25,7 +25,8 @@ from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
 from streamsed.cli.train import train
 from streamsed.errors import StreamsedError, exit_code
-from streamsed.terminal import printable, redacted
+from streamsed.terminal import printable
+from streamsed.urls import redacted
 
 log = logging.getLogger("streamsed")
 
@@ -75,7 +76,7 @@ class _Lines(logging.Handler):
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
         with contextlib.suppress(OSError):
             print(
-                f"streamsed: {level}{printable(redacted(record.getMessage()))}",
+                f"streamsed: {level}{printable(redacted(record.getMessage(), sys.argv))}",
                 file=sys.stderr,
                 flush=True,
             )
@@ -117,6 +118,6 @@ def _run() -> int:
     except Exception as error:
         if not hasattr(error, "format_message"):  # typer's own errors have no public base class
             raise
-        log.error("%s (see --help)", " ".join(error.format_message().split()))
+        log.error("%s (see --help)", " ".join(redacted(error.format_message(), sys.argv).split()))
         return 2
     return code if isinstance(code, int) else 0

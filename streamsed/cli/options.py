@@ -1,9 +1,10 @@
 """Options that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from streamsed.errors import UsageError
@@ -35,6 +36,12 @@ def _not_empty(labels: str | None) -> str | None:
     if labels is not None and not split_list(labels):
         raise UsageError("--labels is empty; name some, such as --labels knock,doorbell")
     return labels
+
+
+def finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise BadParameter(f"{number} is not a finite number")
+    return number
 
 
 Config = Annotated[
@@ -89,7 +96,14 @@ Mqtt = Annotated[
     Option("--mqtt", metavar="URL", help="Also publish to this broker, such as mqtt://localhost."),
 ]
 Speed = Annotated[
-    float, Option("--speed", metavar="X", min=0, help="1 is real time, and 0 as fast as possible.")
+    float,
+    Option(
+        "--speed",
+        metavar="X",
+        min=0,
+        callback=finite,
+        help="1 is real time, and 0 as fast as possible.",
+    ),
 ]
 WaitForSubscriber = Annotated[
     bool, Option("--wait-for-subscriber", help="Begin when another program has subscribed.")

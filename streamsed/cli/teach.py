@@ -40,7 +40,14 @@ def teach(
     ] = False,
     mic: Annotated[str, Option(metavar="NAME", help="Which microphone to record with.")] = "",
     seconds: Annotated[
-        float, Option(metavar="S", min=1, max=60, help="How long to record each example.")
+        float,
+        Option(
+            metavar="S",
+            min=1,
+            max=60,
+            callback=options.finite,
+            help="How long to record each example.",
+        ),
     ] = 5.0,
     model: options.Model = None,
     channel: options.Channel = None,

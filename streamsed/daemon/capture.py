@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss
+from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.ring import Ring
-from streamsed.audio.source import Overflow, Source, SourceLostError
+from streamsed.audio.source import Source, SourceLostError
+from streamsed.daemon.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.errors import StreamsedError
 from streamsed.logs import RateLimitedLog
 from streamsed.messages import State
@@ -21,44 +22,15 @@ log = logging.getLogger(__name__)
 _HEALTHY_S = 5  # a connection that lasted this long resets the back-off
 
 
-class LossDetector:
-    """Compares audio received with time passed, since sound servers lose audio without a word."""
-
-    _DRIFT = 0.01  # a sound card's clock may be this far off, and lose nothing
-
-    def __init__(self, jitter_s: float, now_s: float) -> None:
-        self._jitter_s, self._last_s = jitter_s, now_s
-        self._owed_s = 0.0
-        self._late_since_s: float | None = None
-
-    def push(self, received_s: float, now_s: float) -> float:
-        """The seconds now known to be lost. Late audio first gets a moment to arrive."""
-        self._owed_s = max(
-            0.0, self._owed_s + now_s - self._last_s - received_s * (1 + self._DRIFT)
-        )
-        self._last_s = now_s
-        if self._owed_s < self._jitter_s:
-            self._late_since_s = None
-        elif self._late_since_s is None:
-            self._late_since_s = now_s
-        elif now_s - self._late_since_s > self._jitter_s / 2:
-            return self.settle()
-        return 0.0
-
-    def settle(self) -> float:
-        lost_s, self._owed_s, self._late_since_s = self._owed_s, 0.0, None
-        return lost_s
-
-
 class Capture:
     def __init__(
         self, name: str, source: Source, ring: Ring, silence_s: float, on_state: Callable[[], None]
     ) -> None:
         self._name, self._source, self._ring, self._on_state = name, source, ring, on_state
-        self._silence_samples = silence_s * SAMPLE_RATE if silence_s and source.live else math.inf
-        self._flat_samples = 0
+        self._dead_input = DeadInputDetector(silence_s) if silence_s and source.live else None
         self._heard_at: float | None = None
         self._log = RateLimitedLog(log)
+        self._warned_of_haste = False
         self.state: tuple[State, str] = ("starting", "")
         self.failed = False
 
@@ -88,39 +60,47 @@ class Capture:
 
     def _listen(self, stop: threading.Event) -> None:
         losses: LossDetector | None = None
-        overflowed = False
+        reported: Loss | None = None
         with contextlib.closing(self._source.blocks(stop)) as blocks:
             for block in blocks:
                 if stop.is_set():
                     return
-                if isinstance(block, Overflow):
-                    overflowed = True
+                if isinstance(block, Loss):
+                    reported = block
                 elif len(block):
                     now_s, block_s = time.monotonic(), len(block) / SAMPLE_RATE
                     if losses is None:
-                        losses = LossDetector(self._source.jitter_s, now_s)
-                        if self._heard_at is not None:  # the clock ran on during the outage
-                            self._ring.interrupt(
-                                "source_lost",
-                                round(max(0, now_s - block_s - self._heard_at) * SAMPLE_RATE),
-                            )
-                    lost_s = losses.push(block_s, now_s) + (losses.settle() if overflowed else 0)
-                    if lost_s or overflowed:
+                        losses, rate = LossDetector(self._source.jitter_s, now_s), RateMeter(now_s)
+                        self._skip_outage(now_s - block_s)
+                    known_s = reported.seconds if reported else 0.0
+                    lost_s = known_s + losses.push(known_s + block_s, now_s)
+                    ratio = rate.push(known_s + block_s, now_s) if self._source.live else None
+                    if reported:
+                        lost_s += losses.settle()
+                    if reported or (lost_s and not ratio):  # a wrong rate loses nothing
                         self._ring.interrupt("gap", round(lost_s * SAMPLE_RATE))
-                    overflowed = False
-                    self._watch_silence(block)
+                    reported = None
+                    self._judge(block, ratio)
                     self._ring.write(block)
                     self._heard_at = time.monotonic()
 
-    def _watch_silence(self, block: Floats) -> None:
-        flat = block[0] == block[-1] and (block == block[0]).all()
-        self._flat_samples = self._flat_samples + len(block) if flat else 0
-        if self._flat_samples >= self._silence_samples:
-            self._set_state(
-                "silent", "it sends pure digital silence; is it muted, or the wrong input?"
-            )
-        else:
-            self._set_state("listening", "")
+    def _skip_outage(self, resumed_at: float) -> None:
+        """The source's clock ran on while it was away."""
+        if self._heard_at is not None:
+            away_s = max(0, resumed_at - self._heard_at)
+            self._ring.interrupt("source_lost", round(away_s * SAMPLE_RATE))
+
+    def _judge(self, block: Floats, ratio: float | None) -> None:
+        fault = self._dead_input.push(block) if self._dead_input else ""
+        if ratio:
+            setting = "sample_rate" if self._source.waits else "actual_sample_rate"
+            advice = wrong_rate(ratio, self._source.sample_rate, setting)
+            if ratio < 1 or not self._source.waits:
+                fault = fault or advice
+            elif not self._warned_of_haste:  # a decoder may well feed a pipe faster than real time
+                self._warned_of_haste = True
+                log.warning("if %s is live sound, %s", self._name, advice)
+        self._set_state("silent" if fault else "listening", fault)
 
     def _set_state(self, state: State, detail: str) -> None:
         previous, self.state = self.state[0], (state, detail)

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from streamsed.audio.conditioning import SAMPLE_RATE
-from streamsed.audio.pipe import PcmFormat
+from streamsed.audio.conditioning import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from streamsed.audio.raw import PcmFormat, RawFormat, usual_rate
 from streamsed.detection.engines.choice import Compute, Device, EngineName
 from streamsed.detection.selection import Selection
 from streamsed.errors import UsageError
+from streamsed.history.database import HistorySettings
 from streamsed.outputs.clips import ClipSettings
-from streamsed.outputs.history import HistorySettings
 from streamsed.outputs.metrics import MetricsSettings
 from streamsed.outputs.mqtt import MqttSettings
 from streamsed.outputs.publisher import ZeroMqSettings
@@ -25,12 +25,21 @@ VERSION = 1
 class SourceSettings(Selection, frozen=True, kw_only=True):
     input: str = "mic"
     channel: Annotated[int, Meta(ge=1)] | None = None
-    # Of digital silence before it is reported; 0 for never.
+    # Of a dead input before it is reported; 0 for never.
     silence_s: Annotated[float, Meta(ge=0)] = 30.0
     # What raw PCM cannot say of itself.
-    sample_rate: int = SAMPLE_RATE
+    sample_rate: int | None = None
     channels: int = 1
     pcm_format: PcmFormat = "s16le"
+    # For a camera or a sound card that declares a wrong one.
+    actual_sample_rate: Annotated[int, Meta(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] | None = None
+    verify_tls: bool = False
+    ca_file: str | None = None  # which implies verify_tls
+
+    @property
+    def raw_format(self) -> RawFormat:
+        rate = usual_rate(self.pcm_format) if self.sample_rate is None else self.sample_rate
+        return RawFormat(self.pcm_format, rate, self.channels)
 
 
 class Config(Selection, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 from streamsed.daemon.control import Control
 from streamsed.daemon.monitored_source import MonitoredSource
@@ -29,6 +30,10 @@ STUCK_S = 60.0
 _STATUS_INTERVAL_S = 1.0
 _DRAIN_S = 0.6  # these two keep an exit within 2 s
 _OUTPUTS_S = 0.9
+_LOSS_LINES: dict[Literal["dropped", "missed"], str] = {
+    "dropped": "dropped {:.1f} s of audio from {}; if this goes on, the machine is too busy",
+    "missed": "{:.1f} s of audio from {} never arrived; if this goes on, check its connection",
+}
 
 
 class Daemon:
@@ -168,16 +173,11 @@ class Daemon:
     def _beat(self) -> None:
         for source in self._sources:
             source.publish_status()
-        losses = {
-            source.name: lost_s for source in self._sources if (lost_s := source.take_dropped_s())
-        }
-        if losses:
-            where = next(iter(losses)) if len(losses) == 1 else f"{len(losses)} sources"
-            self._log.write(
-                logging.WARNING,
-                f"dropped {sum(losses.values()):.1f} s of audio from {where}; "
-                "if this goes on, the machine is too busy",
-            )
+        for counter, line in _LOSS_LINES.items():
+            lost = {s.name: lost_s for s in self._sources if (lost_s := s.take_lost_s(counter))}
+            if lost:
+                where = next(iter(lost)) if len(lost) == 1 else f"{len(lost)} sources"
+                self._log.write(logging.WARNING, line.format(sum(lost.values()), where))
         states = Counter(source.capture.state[0] for source in self._sources)
         if (
             summary := ", ".join(f"{count} {state}" for state, count in sorted(states.items()))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class MonitoredSource:
         self._builder = MessageBuilder(named.name, dispatcher.run)
         self._power_sum, self._power_count = 0.0, 0
         self._level_dbfs: float | None = None
-        self._reported_dropped = 0
+        self._reported = {"dropped": 0, "missed": 0}
 
     def publish_audio(self, samples: Floats) -> None:
         """Those that the pipeline is about to score."""
@@ -100,7 +101,7 @@ class MonitoredSource:
             if self._power_count:
                 self._level_dbfs = round(10 * math.log10(self._power_sum / self._power_count), 1)
             self._power_sum, self._power_count = 0.0, 0
-            heard, dropped = self.pipeline.heard_samples, self.ring.dropped
+            heard, dropped = self.pipeline.heard_samples, self.ring.dropped + self.ring.missed
             status = Status(
                 **self._builder.envelope(f"status/{self.name}/"),
                 state=state,
@@ -116,10 +117,10 @@ class MonitoredSource:
             )
             self._dispatcher.put(status)
 
-    def take_dropped_s(self) -> float:
-        """The audio lost since this was last called."""
-        reported, self._reported_dropped = self._reported_dropped, self.ring.dropped
-        return (self._reported_dropped - reported) / SAMPLE_RATE
+    def take_lost_s(self, counter: Literal["dropped", "missed"]) -> float:
+        """What one of the ring's counters has gained since this was last called."""
+        before, self._reported[counter] = self._reported[counter], getattr(self.ring, counter)
+        return (self._reported[counter] - before) / SAMPLE_RATE
 
     def abandon(self, reason: Reason) -> None:
         """End the open events without the workers, which have crashed or hang."""

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import msgspec
 
 from streamsed.audio.microphone import Microphone
-from streamsed.audio.network import SCHEMES, NetworkStream
+from streamsed.audio.network import PORTS, NetworkStream
 from streamsed.audio.pipe import Pipe
+from streamsed.audio.raw import G711
 from streamsed.audio.source import Source
 from streamsed.daemon.config import SourceSettings
 from streamsed.errors import UsageError
 from streamsed.names import as_name, check_name
+from streamsed.urls import shown_url, split_url
 
 MAX_SOURCES = 1024
 
@@ -59,26 +61,31 @@ def _natural_name(address: str) -> str:
     if address == "-":
         return "stdin"
     if "://" in address:  # the host alone: the rest may hold a password
-        return re.split(r"[:/?#]", address.partition("://")[2].rpartition("@")[2])[0]
-    return address.partition(":")[2] or "mic"
+        return split_url(address.strip()).hostname or ""
+    return address.removeprefix("mic:") or "mic" if address.startswith("mic") else "unnamed"
 
 
 def open_source(name: str, settings: SourceSettings) -> NamedSource:
     address = settings.input.strip()
     source: Source
     if address == "mic" or address.startswith("mic:"):
-        source = Microphone(address[4:], settings.channel)
+        source = Microphone(address[4:], settings.channel, actual_rate=settings.actual_sample_rate)
     elif address == "-":
-        source = Pipe(
-            settings.sample_rate, settings.channels, settings.pcm_format, settings.channel
+        source = Pipe(settings.raw_format, settings.channel)
+    elif address.partition("://")[0].lower() in PORTS:
+        source = NetworkStream(
+            address,
+            settings.channel,
+            settings.actual_sample_rate,
+            settings.raw_format if settings.pcm_format in G711 else None,
+            settings.verify_tls,
+            settings.ca_file,
         )
-    elif address.partition("://")[0].lower() in SCHEMES:
-        source = NetworkStream(address, settings.channel)
     elif "://" not in address and Path(address).is_file():
         raise UsageError(f"{address} is a file; play it with `streamsed replay`")
     else:
-        shown = re.sub(r".*@", "***@", address)
-        raise UsageError(
-            f"{shown!r} is not a source; give mic, mic:NAME, rtsp://..., http://... or -"
-        )
+        # A URL that has lost its scheme still has its password.
+        shown = repr(address) if re.fullmatch(r"[\w .-]*", address) else "that address"
+        shown = shown_url(address) if "://" in address else shown
+        raise UsageError(f"{shown} is not a source; give mic, mic:NAME, an RTSP or HTTP URL, or -")
     return NamedSource(name, source, settings.silence_s)

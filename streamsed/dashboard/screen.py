@@ -17,7 +17,7 @@ from rich.live import Live
 from streamsed.dashboard.state import DashboardState
 from streamsed.dashboard.view import render
 from streamsed.outputs.subscriber import Subscriber
-from streamsed.terminal import redacted
+from streamsed.urls import redacted
 
 TOPICS = ("event/", "status/", "scores/")
 

@@ -7,6 +7,7 @@ import math
 import secrets
 import socket
 import ssl
+import sys
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
+from streamsed import tls
 from streamsed.detection.model import Traits
 from streamsed.errors import UsageError
 from streamsed.logs import RateLimitedLog
@@ -101,9 +103,7 @@ class Mqtt(Output):
         self._client.suppress_exceptions = True  # one would end the network thread unnoticed
         self._client.on_connect, self._client.on_message = self._on_connect, self._on_message
         self._client.on_publish = self._on_publish
-        self._client.on_connect_fail = lambda *_: self._complain(
-            "cannot be reached; check its address, port and TLS settings"
-        )
+        self._client.on_connect_fail = self._on_connect_fail
         self._client.on_disconnect = lambda _c, _u, _f, reason, _p: (
             self._complain("dropped the connection") if reason.is_failure else None
         )
@@ -127,8 +127,8 @@ class Mqtt(Output):
             port = url.port or (8883 if url.scheme == "mqtts" else 1883)
         except ValueError:
             raise UsageError(
-                "the MQTT URL must be like mqtt://user:password@host:1883, or mqtts://, "
-                "with any / ? # in it percent-encoded"
+                "the MQTT URL must be like mqtt://host:1883 or mqtts://host, with any "
+                "user:password@ before the host; in a password write / ? # as %2F %3F %23"
             ) from None
         self._address = f"{url.hostname}:{port}"
         if username := settings.username or unquote(url.username or ""):
@@ -139,7 +139,7 @@ class Mqtt(Output):
         )
         if url.scheme == "mqtts":
             try:
-                context = ssl.create_default_context(cafile=ca_file or None)
+                context = tls.client_context(settings.ca_file)
                 if cert_file:
                     context.load_cert_chain(cert_file, key_file or None)
             except OSError as error:
@@ -163,6 +163,14 @@ class Mqtt(Output):
                 logging.WARNING, f"the MQTT broker at {self._address} {problem} (retrying)"
             )
         self._complained = True
+
+    def _on_connect_fail(self, *_: object) -> None:
+        if isinstance(
+            error := sys.exception(), ssl.SSLCertVerificationError
+        ):  # paho is handling it
+            self._complain(f"is not trusted: {tls.refusal(error)}")
+        else:
+            self._complain("cannot be reached; check its address, port and TLS settings")
 
     def _on_connect(
         self, client: Any, _userdata: object, _flags: object, reason: Any, _properties: object

@@ -12,8 +12,8 @@ import zmq
 
 from streamsed import messages
 from streamsed.errors import StreamsedError, UsageError
+from streamsed.locks import try_lock
 from streamsed.outputs.curve import read_key_pair, read_public_key
-from streamsed.outputs.locks import try_lock
 from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import zmq
 
 from streamsed import messages
-from streamsed.errors import UsageError
+from streamsed.errors import UsageError, unknown_name
 from streamsed.messages import Message, Offset, Onset, Status
 from streamsed.outputs.curve import read_key_pair, read_public_key
 from streamsed.outputs.event_recovery import EventRecovery
@@ -151,9 +151,8 @@ def follow_events(
                 elif isinstance(message, Status) and not checked:
                     checked = True
                     for label in set(choose(list(message.labels))) - message.labels.keys():
-                        log.warning(
-                            "%s at %s does not listen for %r", message.source, endpoint, label
-                        )
+                        advice = unknown_name("label", label, message.labels)
+                        log.warning("for %s at %s: %s", message.source, endpoint, advice)
             for endpoint in subscriber.quiet - warned:
                 log.warning("nothing from %s; waiting for a daemon there", endpoint)
             warned = set(subscriber.quiet)

@@ -179,3 +179,47 @@ def test_no_group_is_on_both_sides_of_a_split(tmp_path):
     kept, held = hold_out(recordings, 0.2, seed=0)
     assert not {recording.group for recording in kept} & {recording.group for recording in held}
     assert labels_of(held) == ["a", "b"] and 20 <= len(held) <= 36
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,start_sec,end_sec,label\na.wav,1,2.5,dog",
+        "file,from,to,label\na.wav,1,2.5,dog",
+        "file,Start (s),duration,label\na.wav,1,1.5,dog",
+        '{"file": "a.wav", "start_seconds": 1, "end_seconds": 2.5, "label": "dog"}',
+    ],
+)
+def test_times_under_other_headings(scratch, caplog, text):
+    scratch.write_text(text)
+    assert [entry.times for entry in read_entries(scratch)] == [(1, 2.5)] and not caplog.records
+
+
+@pytest.mark.parametrize("times", ["t0,t1", "start_ms,end_ms", "Start (ms),End (ms)"])
+def test_times_that_cannot_be_used_are_refused(scratch, times):
+    scratch.write_text(f"file,{times},label\na.wav,1,2,dog")
+    with pytest.raises(StreamsedError, match="in seconds"):
+        read_entries(scratch)
+
+
+def test_an_unused_column_is_named(scratch, caplog):
+    scratch.write_text("file,von,bis,label\na.wav,1,2,dog")
+    read_entries(scratch)
+    assert "von, bis" in caplog.text
+
+
+def test_one_track_hides_no_other_recording(tmp_path, caplog):
+    layout(tmp_path, dict.fromkeys(["dog/1.wav", "dog/2.wav", "cat/3.wav", "stray.wav"], ""))
+    (tmp_path / "dog/1.txt").write_text("1\t2\tdog\n3\t4\t\n5\t6\t1\n")
+    assert [(r.path.name, r.labels, len(r.spans)) for r in read_dataset(tmp_path)] == [
+        ("3.wav", ("cat",), 0),
+        ("1.wav", ("dog", "1"), 2),
+        ("2.wav", ("dog",), 0),
+    ]
+    assert "stray.wav" in caplog.text and "line 2: left out a label that has no name" in caplog.text
+
+
+def test_among_tracks_a_folder_is_no_class(tmp_path, caplog):
+    layout(tmp_path, {f"monday/{n}.wav": "" for n in range(3)})
+    layout(tmp_path, {f"monday/{n}.txt": "1\t2\tdog" for n in range(2)})
+    assert labels_of(read_dataset(tmp_path)) == ["dog"] and "monday/2.wav" in caplog.text

@@ -1,6 +1,8 @@
 import re
 import shutil
+import struct
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -130,3 +132,70 @@ def test_a_playlist_does_not_open_other_files(tmp_path, alarm_wav, script):
     (tmp_path / "list.wav").write_text(script)
     with pytest.raises(streamsed.StreamsedError, match="no audio that can be decoded"):
         read_file(tmp_path / "list.wav")
+
+
+def onsets(path):
+    return [event.onset for event in streamsed.detect(path, labels="smoke_alarm")]
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("mpegts", "aac"), ("webm", "libopus"), ("matroska", "flac")]
+)
+def test_times_are_right_after_missing_packets(tmp_path, caplog, container, codec):
+    scene = sounds.scene(26, (21, sounds.pulses(3)))
+    sounds.encode_with_hole(tmp_path / "a", scene, container, codec, 5, 14)
+    assert onsets(tmp_path / "a") == [pytest.approx(21, abs=0.4)] and "damaged" in caplog.text
+
+
+def test_times_are_right_after_missing_ogg_pages(tmp_path):
+    sounds.encode(
+        path := tmp_path / "a", sounds.scene(26, (21, sounds.pulses(3))), "ogg", "libopus"
+    )
+    pages = path.read_bytes().split(b"OggS")
+    path.write_bytes(b"OggS".join(pages[:8] + pages[17:]))
+    assert onsets(path) == [pytest.approx(21, abs=0.4)]
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_every_link_of_a_chained_ogg_file_is_read(tmp_path, subtype):
+    links = []
+    for samples in (sounds.hiss(5), sounds.alarm_scene(), sounds.hiss(4), sounds.alarm_scene()):
+        soundfile.write(tmp_path / "link.ogg", samples, 16_000, subtype)
+        links.append((tmp_path / "link.ogg").read_bytes())
+    (tmp_path / "chain.ogg").write_bytes(b"".join(links))
+    assert onsets(tmp_path / "chain.ogg") == pytest.approx([7, 19], abs=0.4)
+
+
+@pytest.mark.parametrize("riff_too", [False, True])
+def test_a_wav_that_holds_more_than_its_header_says(tmp_path, alarm_wav, caplog, riff_too):
+    raw = bytearray(alarm_wav.read_bytes())
+    struct.pack_into("<I", raw, 40, 32_000)
+    if riff_too:
+        struct.pack_into("<I", raw, 4, 32_036)
+    (tmp_path / "died.wav").write_bytes(raw)
+    assert np.array_equal(read_file(tmp_path / "died.wav"), read_file(alarm_wav))
+    assert "more than its header says" in caplog.text
+
+
+@pytest.mark.parametrize("tail", [b"LIST\x88\x13\0\0", b"ID3\x04\0\0\0\0"])
+def test_a_tag_after_a_wavs_samples_is_not_taken_for_more(tmp_path, alarm_wav, caplog, tail):
+    (tmp_path / "tagged.wav").write_bytes(alarm_wav.read_bytes() + tail + bytes(5000))
+    assert len(read_file(tmp_path / "tagged.wav")) == 8 * 16_000 and not caplog.records
+
+
+def test_a_transport_stream_that_gains_a_track(tmp_path):
+    sounds.encode(tmp_path / "a", sounds.scene(400, (2, sounds.pulses(3))), "mpegts", "mp2")
+    with av.open(str(tmp_path / "b"), "w", format="mpegts") as output:
+        for stream in [output.add_stream("mp2", rate=48_000, layout="stereo") for _ in range(2)]:
+            output.mux([*stream.encode(sounds.audio_frame(sounds.hiss(2))), *stream.encode(None)])
+    (tmp_path / "both").write_bytes((tmp_path / "a").read_bytes() + (tmp_path / "b").read_bytes())
+    assert len(read_file(tmp_path / "both")) / 16_000 == pytest.approx(402, abs=0.3)
+
+
+def test_a_tag_that_is_not_utf_8(tmp_path):
+    with av.open(str(tmp_path / "a"), "w", format="flac") as output:
+        output.metadata["title"] = "bebe"
+        stream = output.add_stream("flac", rate=16_000, layout="mono")
+        output.mux([*stream.encode(sounds.audio_frame(sounds.hiss(1))), *stream.encode(None)])
+    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"bebe", b"b\xe9b\xe9"))
+    assert len(read_file(tmp_path / "a")) == 16_000

@@ -17,7 +17,10 @@ from tests.support.processes import until
 
 
 class StubbornBackend:
-    """Its cards take 48 kHz stereo alone, and it sees new ones only when it is restarted."""
+    """Its cards take 48 kHz alone, and have their sound on the right channel.
+
+    Asked for mono, they give the left. It sees new cards only when it is restarted.
+    """
 
     class PortAudioError(Exception):
         pass
@@ -41,7 +44,7 @@ class StubbornBackend:
         ]
 
     def InputStream(self, samplerate, channels, blocksize, callback, **_):
-        if (samplerate, channels) != (48_000, 2):
+        if samplerate != 48_000:
             raise self.PortAudioError("Invalid sample rate", -9997)
         samples, aborted = (
             soxr.resample(sounds.endless_alarm(30), 16_000, 48_000),
@@ -55,7 +58,7 @@ class StubbornBackend:
                     return
                 block = samples[start : start + blocksize]
                 callback(
-                    np.stack([block, block], 1),
+                    np.stack([0 * block, block], 1)[:, :channels],
                     blocksize,
                     None,
                     SimpleNamespace(input_overflow=False),
@@ -75,7 +78,7 @@ class StubbornBackend:
 
 
 def test_a_card_that_refuses_16_khz_mono_is_converted(home):
-    """Field report 3."""
+    """Many USB speakerphones take 48 kHz stereo alone."""
     system = portaudio.PortAudio(lambda backend=StubbornBackend("USB Speakerphone"): backend)  # noqa: B008
     daemon, heard = make_daemon(home, phone=Microphone("speaker", None, system))
     with running(daemon):
@@ -83,7 +86,7 @@ def test_a_card_that_refuses_16_khz_mono_is_converted(home):
 
 
 def test_a_late_card_is_found_by_name_and_costs_the_other_one_gap(home, monkeypatch):
-    """Field report 2."""
+    """Cards get new numbers, and PortAudio sees new ones only when it restarts."""
     monkeypatch.setattr(portaudio, "_FIRST_DISRUPTION_S", 2.0)
     backend = StubbornBackend("Built-in")
     system = portaudio.PortAudio(lambda: backend)

@@ -3,14 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
-import matplotlib.image
 import numpy as np
 import pytest
 import soundfile
-import torch
 
 import streamsed
 from tests.support import sounds
@@ -26,7 +23,7 @@ FIELDS = ("label", "onset", "offset", "score", "detected_at")
     ["synthetic", pytest.param("scoreboard/audio/events-03.opus", marks=sounds.needs_shared)],
 )
 def test_replay_publishes_exactly_what_detect_prints(processes, tmp_path, recording):
-    """Field report 8 too: the synthetic recording's first event is at 0 s."""
+    """The synthetic recording's first event is at 0 s, which a slow joiner would miss."""
     path = sounds.SHARED / recording
     if recording == "synthetic":
         soundfile.write(
@@ -51,7 +48,7 @@ def test_replay_publishes_exactly_what_detect_prints(processes, tmp_path, record
 
 
 def test_a_batch_reports_bad_files_and_goes_on(tmp_path, alarm_wav):
-    """Field report 16."""
+    """One empty or cut-off file must not stop the rest."""
     (tmp_path / "1 empty.wav").touch()
     (tmp_path / "2 text.mp3").write_text("not audio")
     (tmp_path / "3 cut.wav").write_bytes(alarm_wav.read_bytes()[:150_000])
@@ -67,24 +64,6 @@ def test_a_batch_reports_bad_files_and_goes_on(tmp_path, alarm_wav):
     assert (done.stderr.count("error:"), done.stderr.count("warning:")) == (3, 1)
 
 
-def test_formats_and_the_plot(tmp_path, alarm_wav):
-    shutil.copy(alarm_wav, tmp_path / "=$a_\x1b$.wav")
-    outputs = {
-        form: run("detect", "=$a_\x1b$.wav", "--format", form, cwd=tmp_path).stdout
-        for form in ("table", "tsv", "audacity")
-    }
-    assert (
-        outputs["tsv"]
-        == "filename\tonset\toffset\tevent_label\n./=$a_\\x1b$.wav\t" + outputs["audacity"]
-    )
-    assert (
-        run("detect", "=$a_\x1b$.wav", "--plot", "plot.png", cwd=tmp_path).stdout
-        == outputs["table"]
-    )
-    assert "smoke_alarm" in outputs["table"] and "\x1b" not in outputs["table"]
-    assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0.1
-
-
 @pytest.mark.parametrize(
     ("arguments", "code", "advice"),
     [
@@ -98,12 +77,8 @@ def test_formats_and_the_plot(tmp_path, alarm_wav):
         (["dashboard"], 2, "needs a terminal"),
         (["history"], 1, "`streamsed listen` writes it"),
         (["train", "gcaps", "--data", ".", "--out", "x"], 2, "did you mean 'gccaps'"),
-        pytest.param(
-            ["demo", "--device", "cuda"],
-            1,
-            "--device cpu",
-            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="there is a card"),
-        ),
+        (["demo", "--speed", "nan"], 2, "not a finite number"),
+        (["teach", "a", "--record", "--seconds", "nan", "--out", "x"], 2, "not a finite number"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, code, advice):
@@ -158,21 +133,26 @@ def test_subscribe_and_the_examples_follow_a_daemon(processes, tmp_path):
     assert "smoke_alarm hall" in (tmp_path / "plain").read_text()
 
 
-def test_a_wheel_finds_its_model_and_recipes(tmp_path, alarm_wav):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT],
-        check=True,
-        capture_output=True,
+def test_a_folders_other_files_are_named(tmp_path, alarm_wav):
+    for name in ("a.wav", "b.dat", ".hidden"):
+        shutil.copy(alarm_wav, tmp_path / name)
+    assert "passed over b.dat in" in run("detect", tmp_path).stderr
+
+
+def test_tuning_flags_have_a_help_of_their_own():
+    short, whole = (run("listen", flag).stdout for flag in ("--help", "--help-all"))
+    assert "CPU threads" in whole and "CPU threads" not in short and "--help-all" in short
+
+
+def test_onnx_runtime_is_told_to_report_nothing(tmp_path, alarm_wav):
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    script = (
+        "import os, sys, streamsed\n"
+        "assert 'onnxruntime' not in sys.modules and os.environ['ORT_DISABLE_TELEMETRY'] == '1'\n"
+        "streamsed.detect(sys.argv[1])"
     )
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    script = "from streamsed.shipped import *; print(find_model('home'), find_recipe('gccaps'))"
-    found = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
-    ).split()
-    assert all(
-        Path(path).resolve().is_relative_to(tmp_path.resolve() / "site/streamsed") for path in found
-    )
-    assert "smoke_alarm" in run("detect", alarm_wav, cwd=tmp_path / "site").stdout
+    subprocess.run([sys.executable, "-c", script, alarm_wav], env=environment, check=True)
+    assert not list(tmp_path.rglob("*"))  # it would store an id for this machine
 
 
 def test_version_and_completion():

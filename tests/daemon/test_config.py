@@ -7,6 +7,7 @@ from streamsed.daemon.settings import gather
 from streamsed.daemon.sources import choose_sources
 from streamsed.errors import StreamsedError
 from streamsed.shipped import shipped_folder
+from streamsed.terminal import printable
 
 EXAMPLE = shipped_folder("configs") / "streamsed.toml"
 TEXT = '# Küche\nsensitivity = "low"\n[sources."Küche"]\ninput = "mic:USB"\n'
@@ -49,6 +50,8 @@ def test_any_encoding_and_line_end(tmp_path, encoding, newline):
         ("[rules.knock]\nabove_dbfs = -3", "only loud"),
         ("\nmodel = \u201chome\u201d", "line 2.*typographic"),
         ("mqtt.password = '${NOT_SET_ANYWHERE}'", "not set"),
+        ("history.keep_days = inf", "keep_days: inf is not a finite number"),
+        ("[sources.hall]\nsilence_s = nan", "silence_s: nan is not a finite number"),
         ("version = 2", "upgrade"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),
     ],
@@ -100,7 +103,14 @@ def test_sources_get_safe_distinct_names():
     ]
 
 
-@pytest.mark.parametrize("name", ["../up", "a/b", "#", "a+", "\x1b[2J", "[bold]", "-x", "x" * 65])
+@pytest.mark.parametrize("name", ["रसोई", "ห้องนั่งเล่น", "சமையலறை", "می\u200cشود", "リビング・2"])
+def test_names_work_in_every_script(name):
+    assert list(choose_sources([f"{name}=mic"], {})) == [printable(name)] == [name]
+
+
+@pytest.mark.parametrize(
+    "name", ["a\u202eb", "../up", "a/b", "#", "a+", "\x1b[2J", "[bold]", "-x", "x" * 65]
+)
 def test_unsafe_source_names_are_refused(name):
     with pytest.raises(StreamsedError, match="cannot name a source"):
         choose_sources([f"{name}=mic"], {})

@@ -1,4 +1,5 @@
 import logging
+import re
 import threading
 import time
 from datetime import datetime
@@ -7,15 +8,20 @@ import numpy as np
 import pytest
 
 import streamsed
+from streamsed.audio.conditioning import Loss
 from streamsed.audio.playback import Playback
-from streamsed.audio.source import Overflow, SourceLostError
+from streamsed.audio.source import SourceLostError
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
-from streamsed.daemon.capture import LossDetector
+from streamsed.daemon.control import Control
+from streamsed.daemon.pace import LossDetector, RateMeter, wrong_rate
+from streamsed.daemon.settings import gather
 from streamsed.detection.engines.onnx import OnnxEngine
 from streamsed.detection.message_builder import MessageBuilder
+from streamsed.detection.selection import Adjustment, Selection
 from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Change
+from streamsed.logs import QueuedLog
 from streamsed.messages import Envelope
 from streamsed.outputs.output_queue import Output
 from streamsed.synthesis.catalogue import synthesise
@@ -49,7 +55,7 @@ def test_many_sources_in_one_batch_each_get_their_own_events(home):
 
 
 def test_a_reconnection_does_not_repeat_a_knock(home):
-    """Field report 11."""
+    """Audio left in a buffer must not be heard twice."""
 
     def first(_stop):
         yield sounds.scene(3, (1, 0.4 * synthesise("knock", np.random.default_rng(1))))
@@ -70,21 +76,66 @@ def test_a_reconnection_does_not_repeat_a_knock(home):
 
 def test_an_overflow_ends_the_event_and_listening_goes_on(home):
     def connection(_stop):
-        yield from (sounds.endless_alarm(2.4), Overflow(), sounds.endless_alarm(2.4))
+        yield from (sounds.endless_alarm(2.4), Loss(), sounds.endless_alarm(2.4))
 
     daemon, heard = make_daemon(home, hall=Scripted(connection))
     daemon.run()
     assert [offset.reason for offset in heard.of("offset")] == ["gap", "end_of_input"]
 
 
-def test_digital_silence_is_reported_until_sound_returns(home):
+def test_a_dead_input_is_reported_and_detection_goes_on(home):
     def connection(_stop):
-        yield from (sounds.hiss(1), np.zeros(40_000, np.float32), sounds.hiss(1))
+        yield from (sounds.hiss(1), np.zeros(48_000, np.float32), sounds.alarm_scene())
 
     daemon, heard = make_daemon(home, hall=Scripted(connection), silence_s=2)
     daemon.run()
     states = [status.state for status in heard.of("status")]
     assert "listening" in states[states.index("silent") :]
+    assert heard.of("onset")[0].onset == pytest.approx(6, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("pace", "burst_s", "advice"),
+    [
+        (1, 0.02, None),
+        (1.05, 5, None),
+        (0.5, 0.02, "set rate = 8000"),
+        (3, 2, "set rate = 48000"),
+        (0.25, 1, "about 4000 .* check its connection"),
+    ],
+)
+def test_a_steadily_wrong_rate_is_named_but_bursts_and_outages_are_not(pace, burst_s, advice):
+    meter, ratios = RateMeter(0), []
+    meter.push(8, 0)  # a server's backlog
+    for now_s in np.arange(burst_s, 60, burst_s):
+        if not 30 < now_s < 32:
+            ratios += [meter.push(pace * burst_s / 4, now_s) for _ in range(4)]
+    assert any(ratios) == bool(advice)
+    assert not advice or re.search(advice, wrong_rate(ratios[-1], 16_000, "rate"))
+
+
+def test_a_layer_of_rules_outlasts_a_reload(home, tmp_path):
+    (path := tmp_path / "c.toml").write_text("rules.knock.on = 0.7")
+    applied = {}
+    control = Control(gather(path, labels="knock,beep"), ["hall", "yard"], applied.__setitem__)
+    control.set_layer("hall", "test", Selection(rules={"knock": Adjustment(gap_s=9)}))
+    path.write_text("rules.knock.on = 0.8")
+    control.reload()
+    hall, yard = applied["hall"].rules, applied["yard"].rules
+    assert (set(hall), hall["knock"].on, hall["knock"].gap_s) == ({"knock", "beep"}, 0.8, 9)
+    assert yard["knock"].on == 0.8 and yard["knock"].gap_s < 9
+
+
+def test_a_blocked_log_holds_up_nobody_and_counts_what_it_loses():
+    logger, released, lines = logging.Logger("test"), threading.Event(), []
+    logger.addHandler(handler := logging.Handler())
+    handler.emit = lambda record: released.wait() and lines.append(record.getMessage())
+    queued = QueuedLog(logger)
+    for number in range(5000):
+        logger.warning("%d", number)
+    released.set()
+    assert queued.finish(60) and len(lines) + queued.dropped == 5000 > 4 * len(lines)
+    assert any("lines were lost" in line for line in lines)
 
 
 def test_an_overloaded_daemon_drops_the_oldest_audio_says_so_and_recovers(
@@ -108,7 +159,8 @@ def test_an_overloaded_daemon_drops_the_oldest_audio_says_so_and_recovers(
 
 
 @pytest.mark.parametrize(
-    ("part", "method", "name"), [(Slicer, "push", "feature"), (OnnxEngine, "step", "inference")]
+    ("part", "method", "name"),
+    [(Slicer, "push_together", "feature"), (OnnxEngine, "step", "inference")],
 )
 def test_a_crashed_worker_ends_the_daemon_and_its_events(home, monkeypatch, part, method, name):
     def connection(_stop):
@@ -116,6 +168,7 @@ def test_a_crashed_worker_ends_the_daemon_and_its_events(home, monkeypatch, part
         until(lambda: heard.of("onset"))
         monkeypatch.setattr(part, method, lambda *_: 1 / 0)
         yield sounds.endless_alarm(2)
+        _stop.wait()  # so that the end of the input cannot be what crashes it
 
     daemon, heard = make_daemon(home, hall=Scripted(connection))
     with pytest.raises(streamsed.StreamsedError, match=f"{name} worker crashed"):
@@ -177,7 +230,7 @@ def test_retries_back_off_and_log_once(home, caplog):
 
 @pytest.mark.parametrize("pace", [0.999, 1.001])
 def test_a_drifting_clock_is_no_loss_but_a_silent_loss_is(pace):
-    """Field report 15: three hours of a card that is 0.1% off."""
+    """Three hours of a card that is 0.1% off."""
     losses, blocks = LossDetector(jitter_s=0.6, now_s=0), 135_000
     assert not any(losses.push(0.08, 0.08 * pace * n) for n in range(blocks))
     lost_s = sum(losses.push(0.08, 0.08 * pace * n + 2.3) for n in range(blocks, blocks + 50))
@@ -185,7 +238,7 @@ def test_a_drifting_clock_is_no_loss_but_a_silent_loss_is(pace):
 
 
 def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
-    """Field report 15."""
+    """NTP may set the clock in the middle of an event."""
     builder, now = MessageBuilder("hall", "run"), [1000.0]
     monkeypatch.setattr(time, "time", lambda: now[0])
     first = builder.build(Change("knock", 10, 10.5, 0.9), captured_s=10.5)

@@ -1,14 +1,19 @@
 """`listen` in a process of its own, on a virtual microphone and on a pipe."""
 
+import io
 import os
+import re
 import signal
 import socket
+import subprocess
 import time
 import urllib.request
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 import soundfile
+import soxr
 
 from tests.support import sounds
 from tests.support.processes import PATIENCE_S, free_endpoint, free_port, run, until
@@ -53,7 +58,7 @@ def test_a_played_recording_reaches_a_plain_subscriber(processes, pulse, tmp_pat
 def test_a_lost_sound_server_closes_the_event_and_is_picked_up_again(
     processes, pulse, tmp_path, fault
 ):
-    """Field report 1."""
+    """A microphone that is pulled out raises no error by itself."""
     soundfile.write(tmp_path / "long.wav", sounds.endless_alarm(60), 16_000)
     pulse.start()
     daemon = microphone_daemon(processes, pulse)
@@ -73,7 +78,7 @@ def test_a_lost_sound_server_closes_the_event_and_is_picked_up_again(
 
 
 def test_a_named_microphone_is_waited_for(processes, pulse):
-    """Field report 2."""
+    """A USB card can appear after the daemon has started."""
     daemon = processes.daemon("listen", "mic:pulse", env=pulse.environment)
     assert "plug" in daemon.watcher.wait(state="offline")["detail"]
     pulse.start()
@@ -95,7 +100,7 @@ def test_without_portaudio_listen_names_the_package(tmp_path):
 
 
 def test_times_are_right_after_a_suspension(processes, pulse, alarm_wav):
-    """Field report 4."""
+    """The sound server drops audio meanwhile, and sets no flag."""
     pulse.start()
     daemon = microphone_daemon(processes, pulse)
 
@@ -126,15 +131,15 @@ def test_times_are_right_after_a_suspension(processes, pulse, alarm_wav):
     ids=["SIGTERM", "Ctrl-C", "end of file"],
 )
 def test_every_way_out_closes_the_open_event(processes, end, reason):
-    """Field report 7."""
-    daemon = processes.piped_daemon()
-    daemon.feed(sounds.pcm(sounds.endless_alarm(2.4)))
-    onset = daemon.watcher.wait(type="onset")
+    """An onset without an offset would leave a sensor on for ever."""
+    daemon, alarm = processes.piped_daemon("--labels", "smoke_alarm"), sounds.endless_alarm(1)
+    # Fed without a pause, since a stalled pipe would end the event as `source_lost`.
+    onset = until(lambda: daemon.feed(sounds.pcm(alarm)) or daemon.watcher.all(type="onset"))[0]
     end(daemon)
     assert daemon.wait(PATIENCE_S) == 0
     assert daemon.watcher.wait(state="ended")["active"] == []
     (offset,) = daemon.watcher.all(type="offset")
-    assert offset["id"] == onset["id"] and offset["reason"] in (reason, "source_lost")
+    assert offset["id"] == onset["id"] and offset["reason"] == reason
 
 
 def test_a_stalled_pipe_is_reported_and_keeps_its_alignment(processes):
@@ -166,6 +171,27 @@ def test_sighup_reloads_rules_and_refuses_bad_ones(processes, tmp_path):
     daemon.watcher.wait(type="offset", **ALARM)
     status = daemon.watcher.next(type="status")
     assert (status["labels"], status["dropped_s"]) == ({"smoke_alarm": 0.6}, 0)
+
+
+def test_sighup_names_what_needs_a_restart_and_does_not_kill_a_starting_daemon(processes, tmp_path):
+    daemon = processes.daemon("listen", "hall=-", config="", stdin=subprocess.PIPE)
+    until(lambda: re.search(r"SigBlk:\t\w+[13]\n", Path(f"/proc/{daemon.pid}/status").read_text()))
+    daemon.send_signal(signal.SIGHUP)
+    until(lambda: "reloaded" in daemon.log())
+    (tmp_path / "config.toml").write_text(
+        'sensitivity = "low"\nthreads = 2\nmqtt.password = "hunter2"'
+    )
+    daemon.send_signal(signal.SIGHUP)
+    until(lambda: "apply the changes to threads, mqtt.password\n" in daemon.log())
+    assert "hunter2" not in daemon.log()
+
+
+def test_g711_on_a_pipe(processes):
+    samples = soxr.resample(sounds.alarm_scene(), 16_000, 8000)
+    soundfile.write(raw := io.BytesIO(), samples, 8000, "ULAW", format="RAW")
+    daemon = processes.piped_daemon("--pcm-format", "mulaw")
+    daemon.feed(raw.getvalue())
+    assert daemon.watcher.wait(type="onset", **ALARM)["onset"] == pytest.approx(2, abs=0.3)
 
 
 def test_systemd_and_prometheus_are_told(processes):

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,12 +11,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamsed
+from streamsed.audio.conditioning import Conditioner
 from streamsed.detection.engines.choice import Compute
+from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import open_pipeline
+from streamsed.detection.rules import Rule
 from streamsed.detection.selection import Adjustment, Selection, resolve
+from streamsed.detection.slicer import Slicer
+from streamsed.detection.tracker import Tracker
+from streamsed.outputs.event_recovery import EventRecovery
 from streamsed.synthesis.decoys import coloured_noise
 from streamsed.synthesis.demo import SCRIPT, demo_scene
 from tests.support import sounds
+from tests.support.daemons import onset
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +61,7 @@ def test_it_hears_the_demo(detector):
 @settings(max_examples=12)
 @given(st.lists(st.integers(0, 22 * 44_100), max_size=30))
 def test_any_chunking_gives_the_same_events(detector, cuts):
-    """Field report 14."""
+    """An onset must not depend on where the buffers happen to be cut."""
     mono = soxr.resample(sounds.scene(22, (17.3, sounds.pulses(3))), 16_000, 44_100)
     stereo = np.stack([mono, -0.5 * mono], 1)
     whole = events(detector, stereo, 44_100)
@@ -63,7 +71,7 @@ def test_any_chunking_gives_the_same_events(detector, cuts):
 
 @pytest.mark.parametrize("level_dbfs", [-70, -60, -50, -40, -30, -20])
 def test_steady_noise_raises_nothing(detector, level_dbfs):
-    """Field report 12."""
+    """Noise is unlike all training sounds, which can make a network very sure."""
     rng, elapsed = np.random.default_rng(level_dbfs + 100), np.arange(30 * 16_000) / 16_000
     noises = {f"1/f^{exponent}": coloured_noise(rng, 30, exponent) for exponent in (0, 1, 2)}
     noises |= {"zeros": 0 * elapsed, "dc": 0 * elapsed + 1}
@@ -127,10 +135,47 @@ def test_a_damaged_model_is_named(home, tmp_path, name, damage):
         streamsed.Detector(file.parent)
 
 
-def test_a_newer_model_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "model.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(streamsed.StreamsedError, match="upgrade"):
-        streamsed.Detector(tmp_path)
+def edited_model(home, tmp_path, edit):
+    folder = shutil.copytree(home.folder, tmp_path / "model")
+    edit(table := json.loads((folder / "model.json").read_text()))
+    (folder / "model.json").write_text(json.dumps(table))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda table: table.update(format=3),
+        lambda table: table["labels"][0]["rules"]["low"].update(moon="full"),
+    ],
+)
+def test_a_newer_model_asks_for_an_upgrade(home, tmp_path, edit):
+    with pytest.raises(streamsed.StreamsedError, match="needs a newer streamsed"):
+        streamsed.Detector(edited_model(home, tmp_path, edit))
+
+
+def test_unknown_descriptions_in_a_model_are_skipped(home, tmp_path):
+    def describe(table):
+        table["author"] = table["labels"][0]["icon"] = "new"
+
+    assert load_model(edited_model(home, tmp_path, describe)).spec == home.spec
+
+
+@pytest.mark.parametrize("ending", ["flush", "reset"])
+def test_a_stage_is_as_new_after_flush_and_after_reset(home, ending):
+    alarm, scores = sounds.endless_alarm(2.45), np.ones((3, 1), np.float32)
+    stages = [
+        (lambda: Conditioner(44_100, 2), [np.stack([alarm, 0.3 - alarm], 1)]),
+        (lambda: Slicer(home), [alarm]),
+        (lambda: Tracker(["a"], {"a": Rule(0.8, 0.4)}, 1.0), [scores, scores]),
+        (lambda: open_pipeline(home, Compute(device="cpu"), resolve(home.spec)), [alarm]),
+        (EventRecovery, [onset()]),
+    ]
+    for make, arguments in stages:
+        used = make()
+        used.push(*arguments)
+        getattr(used, ending)()
+        assert pickle.dumps(used.push(*arguments)) == pickle.dumps(make().push(*arguments))
 
 
 @pytest.mark.parametrize(

@@ -2,21 +2,30 @@ import contextlib
 import csv
 import os
 import resource
+import shutil
 import sqlite3
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
+from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
+from streamsed.history.database import HistorySettings
+from streamsed.history.queries import read_history
 from streamsed.messages import iso_time
 from streamsed.outputs.clips import Clips, ClipSettings
-from streamsed.outputs.history import History, HistorySettings, read_history
+from streamsed.outputs.history import History
 from streamsed.outputs.output_queue import Audio
 from tests.support import sounds
 from tests.support.daemons import offset, onset
 from tests.support.processes import PATIENCE_S, json_lines, run, until
+
+RELEASED_HISTORY = Path(__file__).parents[1] / "released/be69681/history.sqlite"
 
 
 def stored():
@@ -31,7 +40,7 @@ def store(*offsets, keep_days=1e5):
 
 
 def test_after_sigkill_the_next_start_closes_its_events_but_not_a_living_daemons(processes):
-    """Field report 7."""
+    """A crash must not leave an event open for ever."""
     living = History(HistorySettings(), "living")
     living.send(onset(run="living", onset_time=iso_time(time.time() - 60)))
     living.tick()
@@ -90,15 +99,71 @@ def test_filters_summaries_and_exports():
     assert "is not a time" in run("history", "--since", "01/02/2026", code=2).stderr
 
 
+def aged(*days):
+    return [offset(id=str(d), onset_time=iso_time(time.time() - d * 86_400)) for d in days]
+
+
+def ages():
+    return [int(record.id) for record in stored()]
+
+
 def test_old_events_are_dropped():
-    store(
-        *(
-            offset(id=str(days), onset_time=iso_time(time.time() - days * 86_400))
-            for days in (1, 3)
-        ),
-        keep_days=2,
-    )
-    assert [record.id for record in stored()] == ["1"]
+    store(*aged(1, 3))
+    store(keep_days=2)
+    assert ages() == [1]
+
+
+@pytest.mark.parametrize(("told", "kept"), [(None, [1]), (2, [1]), (365, [200, 1])])
+def test_a_daemon_that_was_not_told_keeps_what_another_was_told_to(told, kept):
+    store(*aged(1, 200, 400), keep_days=told)
+    store(keep_days=None)
+    assert ages() == kept
+
+
+def test_a_released_history_is_not_pruned_until_a_daemon_is_told():
+    HistorySettings().file.parent.mkdir(parents=True)
+    shutil.copy(RELEASED_HISTORY, HistorySettings().file)
+    store(*aged(1, 400), keep_days=None)
+    store(keep_days=None)
+    assert "400" in [record.id for record in stored()]
+
+
+def test_a_clock_that_is_a_year_ahead_erases_nothing(monkeypatch):
+    store(*aged(1, 20, 40))
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda ahead=time.time() + 365 * 86_400: ahead)  # noqa: B008
+        for _ in range(20):
+            store(*aged(0), keep_days=30)
+    assert ages() == [20, 1, 0]
+    store(keep_days=10)
+    assert ages() == [1, 0]
+
+
+def test_daemons_can_create_one_history_at_once(tmp_path):
+    for attempt in range(10):
+        settings, start = HistorySettings(path=str(tmp_path / str(attempt))), threading.Barrier(8)
+
+        def write(run, settings=settings, start=start):
+            history = History(settings, run)
+            history.send(onset(id=run, run=run))
+            start.wait()
+            history.tick()
+            return history
+
+        with ThreadPoolExecutor(8) as pool:
+            histories = list(pool.map(write, "abcdefgh"))
+        assert [record.reason for record in read_history(settings.file, 0, 1e12, [], [])] == [
+            None
+        ] * 8
+        for history in histories:
+            history.close()
+
+
+def test_a_misspelt_label_or_source_gets_the_nearest():
+    store(offset())
+    done = run("history", "--labels", "smoke_alram,doorbell", "--sources", "hal")
+    assert "did you mean 'smoke_alarm'" in done.stderr and "did you mean 'hall'" in done.stderr
+    assert "doorbell" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -122,7 +187,7 @@ def test_a_full_disk_costs_history_and_clips_but_no_detection(processes):
     daemon.feed(sounds.pcm(np.tile(sounds.alarm_scene(), 2)))
     until(lambda: len(daemon.watcher.all(type="offset")) == 2)
     until(lambda: "history failed" in daemon.log() and "clips failed" in daemon.log())
-    assert not list(ClipSettings().path.iterdir())
+    assert not list(ClipSettings().path.glob("*.wav"))
     resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     daemon.terminate()
     assert daemon.wait(PATIENCE_S) == 0
@@ -140,16 +205,37 @@ def test_audio_is_stored_only_on_request_and_with_its_pre_roll(processes, enable
         assert np.argmax(np.abs(samples) > 0.05) / rate == pytest.approx(1.5, abs=0.25)
 
 
-def test_clips_stay_under_their_cap_and_other_files_stay(tmp_path):
-    (tmp_path / "mine.wav").write_bytes(bytes(500_000))
-    clips = Clips(ClipSettings(True, str(tmp_path), pre_roll_s=0, max_length_s=2, max_mb=0.15))
-    for number in range(5):
+def test_a_clip_is_on_disk_while_its_event_lasts(processes):
+    daemon = processes.piped_daemon("--labels", "smoke_alarm", config="clips.enabled = true")
+    daemon.feed(sounds.pcm(sounds.endless_alarm(16)))
+    (clip,) = until(lambda: list(processes.folder.rglob("*.wav")))
+    until(lambda: clip.stat().st_size > 16 * 32_000)
+    daemon.kill()
+    np.testing.assert_allclose(read_file(clip), sounds.endless_alarm(16), atol=1e-4)
+
+
+def save_clips(folder, numbers, max_mb):
+    """Of 64 kB each. Returns the numbers of all that are left."""
+    clips = Clips(ClipSettings(True, str(folder), pre_roll_s=0, max_length_s=2, max_mb=max_mb))
+    for number in numbers:
         clips.send(Audio("hall", number * 160_000, sounds.hiss(1)))
         clips.send(onset(id=f"{number:016}", onset=number * 10.0))
         for second in range(1, 10):
             clips.send(Audio("hall", number * 160_000 + second * 16_000, sounds.hiss(1)))
-    assert sorted(path.name[-6:] for path in tmp_path.glob("*.wav")) == [
-        "03.wav",
-        "04.wav",
-        "ne.wav",
-    ]
+        clips.send(offset(id=f"{number:016}", offset=number * 10.0 + 9))
+    return sorted(int(path.stem[-2:]) for path in folder.glob("2*.wav"))
+
+
+def test_clips_stay_under_their_cap_and_other_files_stay(tmp_path):
+    (tmp_path / "mine.wav").write_bytes(bytes(500_000))
+    assert save_clips(tmp_path, range(5), max_mb=0.15) == [3, 4]
+    assert (tmp_path / "mine.wav").exists()
+
+
+@pytest.mark.parametrize(("noted", "left"), [(True, [*range(9)]), (False, [0, 1, 2, 3, 4, 7, 8])])
+def test_a_daemon_that_was_not_told_keeps_anothers_clips(tmp_path, monkeypatch, noted, left):
+    monkeypatch.setattr("streamsed.outputs.clip_folder._DEFAULT_MB", 0.15)
+    save_clips(tmp_path, range(5), max_mb=10)
+    if not noted:  # as the first release left it
+        (tmp_path / ".limit.json").unlink()
+    assert save_clips(tmp_path, range(5, 9), max_mb=None) == left

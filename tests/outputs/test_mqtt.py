@@ -6,7 +6,7 @@ import subprocess
 from streamsed.outputs.home_assistant import slug
 from streamsed.outputs.mqtt import default_node
 from tests.support import sounds
-from tests.support.processes import PATIENCE_S, free_endpoint, require, run, until
+from tests.support.processes import PATIENCE_S, free_endpoint, run, until
 
 ALARM = "streamsed/attic/hall/smoke_alarm/state"
 DAEMON = "streamsed/attic/availability"
@@ -72,7 +72,7 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
 
 
 def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes, broker):
-    """Field report 7."""
+    """A retained ON would outlive the daemon that sent it."""
     broker.start()
     client = broker.client()
     daemon = processes.piped_daemon("--mqtt", broker.url, config=NODE)
@@ -92,7 +92,7 @@ def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes
 
 
 def test_a_late_or_restarted_broker_gets_discovery_and_state(processes, broker):
-    """Field report 9."""
+    """A broker may be down at boot, or come back empty."""
     daemon = processes.piped_daemon("--mqtt", broker.url, config=NODE)
     until(lambda: "cannot be reached" in daemon.log())
     for _ in range(2):
@@ -110,25 +110,23 @@ def test_a_late_or_restarted_broker_gets_discovery_and_state(processes, broker):
         broker.kill()
 
 
-def test_credentials_and_tls(processes, broker, tmp_path):
-    key, certificate, passwords = (
-        tmp_path / name for name in ("key.pem", "certificate.pem", "passwords")
-    )
-    request = (
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext "
-        f"subjectAltName=IP:127.0.0.1 -keyout {key} -out {certificate}"
-    )
-    subprocess.run([require("openssl"), *request.split()], check=True, capture_output=True)
+def test_credentials_and_tls(processes, broker, tmp_path, certificate):
+    passwords = tmp_path / "passwords"
     subprocess.run(["mosquitto_passwd", "-b", "-c", passwords, "me", "hunter2"], check=True)
-    broker.start(f"password_file {passwords}\ncertfile {certificate}\nkeyfile {key}")
+    broker.start(
+        f"password_file {passwords}\ncertfile {certificate.file}\nkeyfile {certificate.key}"
+    )
     client = broker.client(
-        lambda client: (client.tls_set(str(certificate)), client.username_pw_set("me", "hunter2"))
+        lambda client: (
+            client.tls_set(certificate.authority),
+            client.username_pw_set("me", "hunter2"),
+        )
     )
     url = broker.url.replace("mqtt://", "mqtts://")
     config = f'{NODE}mqtt.url = "{url}"\nmqtt.username = "me"\nmqtt.password = "${{SECRET}}"\n'
-    trusted = f'{config}mqtt.ca_file = "{certificate}"\n'
+    trusted = f'{config}mqtt.ca_file = "{certificate.authority}"\n'
     for text, secret, complaint in (
-        (config, "hunter2", "cannot be reached"),
+        (config, "hunter2", "certificate was refused"),
         (trusted, "hunter3", "refused us"),
     ):
         daemon = processes.piped_daemon(config=text, env=os.environ | {"SECRET": secret})

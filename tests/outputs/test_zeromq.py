@@ -72,11 +72,13 @@ def test_whatever_is_lost_every_onset_gets_one_offset(arrives):
         for out in recovery.push(message)
     ] + recovery.flush()
     edges = [(message.id, message.type) for message in recovered if message.type != "status"]
-    assert edges == [(event, kind) for event in sorted(dict(edges)) for kind in ("onset", "offset")]
+    arrived = [message for message, kept in zip(sent, arrives, strict=True) if kept]
+    known = {edge.id for message in arrived for edge in getattr(message, "active", [message])}
+    assert edges == [(event, kind) for event in sorted(known) for kind in ("onset", "offset")]
 
 
 def test_a_late_subscriber_gets_the_open_event_and_outlives_the_daemon(processes, monkeypatch):
-    """Field reports 7 and 8."""
+    """It must not depend on seeing the onset, or wait for ever for the offset."""
     monkeypatch.setattr(subscriber_module, "QUIET_S", 2.0)
     daemon = processes.piped_daemon()
     daemon.feed(sounds.pcm(sounds.endless_alarm(2.4)))
@@ -105,7 +107,7 @@ def test_the_command_follows_a_label_that_holds_a_comma(processes):
 
 
 def test_junk_and_oversized_messages_do_not_deafen_a_subscriber(monkeypatch):
-    """Field report 8: after a protocol error, ZeroMQ itself never reconnects."""
+    """After a protocol error, ZeroMQ itself never reconnects."""
     monkeypatch.setattr(subscriber_module, "QUIET_S", 0.5)
     endpoint = free_endpoint()
     with (
@@ -212,6 +214,12 @@ def test_a_stalled_output_loses_whole_events_only():
     released.set()
     output_queue.finish()
     assert output_queue.join(60) and output_queue.dropped > 0
-    assert [m.id for m in received if m.type == "onset"] == [
-        m.id for m in received if m.type == "offset"
-    ]
+    onsets = [m.id for m in received if m.type == "onset"]
+    assert onsets == [m.id for m in received if m.type == "offset"]
+    assert onsets[:8000] == [str(number) for number in range(8000)]
+
+
+def test_the_command_offers_the_nearest_label(processes):
+    daemon = processes.piped_daemon()
+    command = processes.start([*STREAMSED, "subscribe", daemon.endpoint, "--labels", "doorbel"])
+    until(lambda: "did you mean 'doorbell'" in command.log())

@@ -63,7 +63,10 @@ def test_a_taught_model_can_be_corrected(release, tmp_path):
 def test_every_setting_means_what_it_meant(release):
     folder, results = release
     settings = gather(folder / "every_setting.toml", live=True)
-    assert like(surface.plain(settings.config), results["config"]) == results["config"]
+    config = surface.plain(settings.config)
+    for name, source in settings.config.sources.items():
+        config["sources"][name]["sample_rate"] = source.raw_format.sample_rate
+    assert like(config, results["config"]) == results["config"]
     for source, rules in results["rules"].items():
         now = surface.plain(settings.rulebook(source).rules)
         assert now.keys() == rules.keys() and like(now, rules) == rules

@@ -46,7 +46,7 @@ def status(**fields):
 class Scripted:
     """A source whose connections are the given generator functions, one after another."""
 
-    live, jitter_s = True, math.inf
+    live, jitter_s, sample_rate = True, math.inf, 16_000
 
     def __init__(self, *connections, waits=True):
         self._connections, self.waits = iter(connections), waits

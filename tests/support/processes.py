@@ -106,7 +106,8 @@ class Processes:
     def start(self, command, **options):
         log = self.folder / f"process-{len(self._started)}.log"
         with log.open("w") as errors:
-            defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors}
+            defaults = {"stdin": subprocess.DEVNULL, "stderr": errors}
+            options["stdout"] = options.get("stdout", subprocess.DEVNULL) or errors  # None: the log
             process = subprocess.Popen(list(map(str, command)), **defaults | options)
         process.log = log.read_text
         self._started.append(process)

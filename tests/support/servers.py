@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -123,31 +124,40 @@ class Camera(Server):
         self._processes, self._port = processes, free_port()
         self.url = f"rtsp://viewer:{self.PASSWORD}@127.0.0.1:{self._port}/mic"
 
-    def start(self, codec="aac"):
+    def start(self, codec="aac", transport="tcp", certificate=None):
+        """With a `certificate`, `secure_url` leads to the same stream."""
         config = self._processes.folder / "mediamtx.yml"
         permissions = [{"action": "publish"}, {"action": "read"}]
         settings = {
             "rtspAddress": f"127.0.0.1:{self._port}",
-            "rtspTransports": ["tcp"],
+            "rtspTransports": [transport],
+            "rtpAddress": f"127.0.0.1:{(rtp_port := free_port() // 2 * 2)}",
+            "rtcpAddress": f"127.0.0.1:{rtp_port + 1}",
             **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),  # all on every interface
             "authInternalUsers": [
                 {"user": "viewer", "pass": self.PASSWORD, "permissions": permissions}
             ],
             "paths": {"all_others": {}},
         }
+        if certificate:
+            port = free_port()
+            self.secure_url = f"rtsps://viewer:{self.PASSWORD}@127.0.0.1:{port}/mic"
+            settings |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{port}"}
+            settings |= {"rtspServerCert": certificate.file, "rtspServerKey": certificate.key}
         config.write_text(json.dumps(settings))
         # Older versions refuse a `moq` setting, but ignore the variable.
         self.process = self._processes.start(
-            ["mediamtx", config], env=os.environ | {"MTX_MOQ": "false"}
+            ["mediamtx", config], env=os.environ | {"MTX_MOQ": "false"}, stdout=None
         )
         until(lambda: port_is_open(self._port))
         self._processes.start(
-            [sys.executable, "-m", __name__, self.url, codec], cwd=Path(__file__).parents[2]
+            [sys.executable, "-m", __name__, self.url, codec, transport],
+            cwd=Path(__file__).parents[2],
         )
 
 
-def stream_alarm(url, codec):
-    with av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"}) as output:
+def stream_alarm(url, codec, transport):
+    with av.open(url, "w", format="rtsp", options={"rtsp_transport": transport}) as output:
         stream = output.add_stream(
             codec, rate=8000 if codec == "pcm_alaw" else 48_000, layout="mono"
         )
@@ -157,8 +167,26 @@ def stream_alarm(url, codec):
             output.mux(stream.encode(sounds.audio_frame(samples[start : start + 1600], start)))
 
 
+class Certificate:
+    """For 127.0.0.1, from an authority made as Mosquitto's manual says: without key usage."""
+
+    def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
+        (folder / "names").write_text("subjectAltName=IP:127.0.0.1")
+        for command in (
+            "req -x509 -newkey rsa:2048 -nodes -subj /CN=home -keyout ca.key -out ca.pem",
+            "req -newkey rsa:2048 -nodes -subj /CN=server -keyout key.pem -out request",
+            "x509 -req -in request -CA ca.pem -CAkey ca.key -extfile names -out server.pem",
+        ):
+            arguments = [require("openssl"), *command.split()]
+            subprocess.run(arguments, check=True, capture_output=True, cwd=folder)
+        self.authority, self.file, self.key = (
+            str(folder / f"{name}.pem") for name in ("ca", "server", "key")
+        )
+
+
 @contextlib.contextmanager
-def http_server(respond):
+def http_server(respond, certificate=None):
     """Yields its URL. `respond` gets each request's handler."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -172,9 +200,13 @@ def http_server(respond):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate.file, certificate.key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/"
+            yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}/"
         finally:
             server.shutdown()
 

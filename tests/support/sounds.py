@@ -62,3 +62,11 @@ def encode(path, samples, container, codec, with_video=False):
         if with_video:
             picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
             output.mux([*video.encode(picture), *video.encode(None)])
+
+
+def encode_with_hole(path, samples, container, codec, from_s, to_s):
+    """Without the packets of that stretch, as after a network's outage."""
+    with av.open(str(path), "w", format=container) as output:
+        stream = output.add_stream(codec, rate=48_000, layout="mono")
+        packets = [*stream.encode(audio_frame(samples)), *stream.encode(None)]
+        output.mux([p for p in packets if not from_s <= p.pts * p.time_base < to_s])

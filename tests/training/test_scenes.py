@@ -3,14 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from streamsed.training.scenes.student import peak_loss
 
 from streamsed.annotations.recordings import Recording
 from streamsed.synthesis.catalogue import SYNTHESISERS, synthesise
-from streamsed.training.recipes import SceneTraining
+from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SILENT, SOUNDING, Copy, Sound
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.muon import Muon, orthogonalised
+from streamsed.training.scenes.objective import peak_loss
 
 
 @pytest.mark.parametrize("name", SYNTHESISERS)
@@ -63,12 +63,12 @@ def test_a_patient_label_is_neither_required_nor_forbidden_at_first(home):
     copy = Copy(np.outer(activity > 0, np.ones(64)).astype(np.float32) / 64, activity)
     sounds = [Sound(Recording(Path("a"), ("a",), sound="a"), [copy])]
 
-    def scenes(**patience_s):
-        mixer = Mixer(sounds, ["a"], SceneTraining(patience_s=patience_s), home.log_mel(), 8)
+    def scenes(**settings):
+        mixer = Mixer(sounds, {"a": LabelSettings(**settings)}, SceneTraining(), home.log_mel(), 8)
         return [mixer.scene(np.random.default_rng(seed)) for seed in range(10)]
 
     waits = []
-    for eager, patient in zip(scenes(), scenes(a=0.64), strict=True):
+    for eager, patient in zip(scenes(), scenes(patience_s=0.64), strict=True):
         assert not patient.weights[eager.targets > patient.targets].any()
         waits.append(patient.targets.argmax() - eager.targets.argmax())
     assert np.median(waits) == 3

@@ -58,6 +58,9 @@ def test_a_taught_sound_is_heard_and_others_are_not(taught, tmp_path):
 
 @pytest.mark.parametrize("engine", ["onnx", "torch", "window"])
 def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
+    if engine == "torch":
+        pytest.importorskip("torch")
+
     def scores(model, engine, parts):
         readings = []
         open_pipeline(model, Compute(device="cpu", engine=engine), resolve(model.spec)).run(

@@ -52,6 +52,8 @@ scene_slices = 20
 label_seconds = 100
 validation_minutes = 4
 packaged = []
+refit_epochs = 1
+teachers = {whisper = "", resnet = ""}
 synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
 """
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -60,15 +61,28 @@ def choose_device(compute: Compute) -> str:
     has_driver = any(Path(file).exists() for file in _NVIDIA_DRIVER_FILES)
     if compute.device == "auto" and not has_driver:
         return "cpu"
-    obstacle = 'PyTorch is missing; run pip install ".[torch]" in the streamsed checkout'
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        if torch.cuda.is_available():
-            return "cuda"
-        obstacle = "PyTorch cannot reach the card; install a CUDA build of torch"
+    if not (obstacle := _card_obstacle()):
+        return "cuda"
     if compute.device == "cuda":
         advice = f"{obstacle}, or" if has_driver else "no NVIDIA card was found;"
         raise StreamsedError(f"--device cuda: {advice} use --device cpu")
     log.warning("an NVIDIA card goes unused: %s", obstacle)
     return "cpu"
+
+
+def _card_obstacle() -> str:
+    if not importlib.util.find_spec("torch"):
+        return 'PyTorch is missing; run pip install ".[torch]" in the streamsed checkout'
+    try:
+        with warnings.catch_warnings(action="ignore"):  # one line of ours says it
+            import torch
+
+            if not torch.cuda.is_available():
+                return "PyTorch cannot reach the card; install a CUDA build of torch"
+            # That only counts cards. One that is full, or too old for this build, fails at work.
+            ones = torch.ones(1, 1, 8, 8, device="cuda")
+            torch.conv2d(ones @ ones, ones).item()
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        return f"the card does not work ({cause}); free its memory, or install a torch that fits it"
+    return ""

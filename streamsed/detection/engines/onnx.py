@@ -16,6 +16,7 @@ class OnnxEngine:
     max_slices = 32  # with more, each step's arrays are paged in afresh
 
     def __init__(self, model: Model, slots: int, threads: int) -> None:
+        onnxruntime.disable_telemetry_events()  # in case the program imported it before streamsed
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4

@@ -1,0 +1,56 @@
+"""What files and streams share of FFmpeg, through any supported version of PyAV."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from streamsed.audio.conditioning import RawBlock
+from streamsed.errors import StreamsedError
+
+# Playlists and concat scripts are left out: they would have FFmpeg open other files and URLs.
+CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,avi,asf,mpegts"
+
+_SHORTEST_HOLE_S = 0.25  # less is a muxer's rounding
+_LONGEST_HOLE_S = 3600  # more is a clock that was set, or two recordings that were joined
+
+
+def open_container(source: Any, **settings: Any) -> Any:
+    import av
+
+    if int(av.__version__.partition(".")[0]) < 19:  # later ones take any tag, and not this setting
+        settings["metadata_errors"] = "ignore"
+    return av.open(source, "r", **settings)
+
+
+def packets(container: Any, *streams: Any) -> Iterator[Any]:
+    # PyAV 18 raises this in place of ending, if an MPEG-TS stream has gained a track.
+    with contextlib.suppress(IndexError):
+        yield from container.demux(*streams)
+
+
+def frame_samples(frame: Any) -> RawBlock:
+    """A PyAV audio frame as [sample, channel]. FFmpeg's own mix-down is 3 dB too loud."""
+    if frame.format.name.startswith("s64"):
+        raise StreamsedError("its samples are 64-bit integers; convert it to 32 bits or fewer")
+    array = frame.to_ndarray()
+    shaped = array.T if frame.format.is_planar else array.reshape(frame.samples, -1)
+    return shaped, frame.sample_rate
+
+
+class HoleFinder:
+    """Compares frames' timestamps with the audio that came before them."""
+
+    def __init__(self, adds_up: bool) -> None:
+        """With `adds_up`, many small losses make a hole too."""
+        self._adds_up = adds_up
+        self._due_s: float | None = None
+
+    def missing_s(self, frame: Any) -> float:
+        """How much is missing before this frame."""
+        stamp_s: float | None = frame.time
+        late_s = 0.0 if stamp_s is None or self._due_s is None else stamp_s - self._due_s
+        if self._due_s is None or not self._adds_up or abs(late_s) >= _SHORTEST_HOLE_S:
+            self._due_s = stamp_s
+        if self._due_s is not None:
+            self._due_s += frame.samples / frame.sample_rate
+        return late_s if _SHORTEST_HOLE_S <= late_s <= _LONGEST_HOLE_S else 0.0

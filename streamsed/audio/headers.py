@@ -1,0 +1,59 @@
+"""Damage that shows in a file's headers, and that libsndfile passes over in silence."""
+
+import itertools
+import os
+import re
+import struct
+from typing import BinaryIO
+
+_BYTE_ORDERS = {b"RIFF": "<", b"RIFX": ">", b"FORM": ">"}
+_UNKNOWN_LENGTH = 0x7FFF0000  # streamed files claim this or more
+_PADDING_BYTES = 1024  # that recorders and taggers leave after the last chunk
+_MAX_CHUNKS = 1000
+_OGG_PAGE = struct.Struct("<4s10xII4xB")  # signature, stream, page number, segments
+
+
+def is_cut_off(file: BinaryIO) -> bool:
+    """Whether a WAV or AIFF file is shorter than it says."""
+    head, size = _read(file, 0, 8), os.fstat(file.fileno()).st_size
+    if head[:4] not in _BYTE_ORDERS or len(head) < 8:
+        return False
+    declared: int = struct.unpack(f"{_BYTE_ORDERS[head[:4]]}I", head[4:])[0]
+    return size < declared < _UNKNOWN_LENGTH
+
+
+def holds_more(file: BinaryIO) -> bool:
+    """Whether what follows a WAV or AIFF file's samples is more samples, and no chunk or tag."""
+    order, size = _BYTE_ORDERS.get(_read(file, 0, 4)), os.fstat(file.fileno()).st_size
+    position, after_samples = 12, False
+    for _ in range(_MAX_CHUNKS):
+        if order is None or (after_samples and size - position <= _PADDING_BYTES):
+            return False
+        if len(header := _read(file, position, 8)) < 8:
+            return False
+        name, length = struct.unpack(f"{order}4sI", header)
+        position += 8 + length + length % 2
+        if after_samples:
+            is_chunk = re.fullmatch(rb"[A-Za-z0-9_ ]{4}", name) and position <= size + 1
+            return not is_chunk and not name.startswith(b"ID3")
+        after_samples = name in (b"data", b"SSND")
+    return False
+
+
+def is_one_unbroken_ogg_stream(file: BinaryIO) -> bool:
+    """False for a chain of streams, and where pages are missing."""
+    position, first_stream = 0, None
+    for expected in itertools.count():
+        header = _read(file, position, _OGG_PAGE.size + 255)
+        if len(header) < _OGG_PAGE.size:
+            break
+        signature, stream, number, segments = _OGG_PAGE.unpack_from(header)
+        first_stream = stream if first_stream is None else first_stream
+        if (signature, stream, number) != (b"OggS", first_stream, expected):
+            return False
+        position += _OGG_PAGE.size + segments + sum(header[_OGG_PAGE.size :][:segments])
+    return True
+
+
+def _read(file: BinaryIO, position: int, count: int) -> bytes:
+    return os.pread(file.fileno(), count, position)

@@ -1,0 +1,78 @@
+"""Comparing the audio that a live source delivers with the time that passes."""
+
+from collections import deque
+
+_USUAL_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 96_000)
+
+
+class LossDetector:
+    """Compares audio received with time passed, since sound servers lose audio without a word."""
+
+    _DRIFT = 0.01  # a sound card's clock may be this far off, and lose nothing
+
+    def __init__(self, jitter_s: float, now_s: float) -> None:
+        self._jitter_s, self._last_s = jitter_s, now_s
+        self._owed_s = 0.0
+        self._late_since_s: float | None = None
+
+    def push(self, received_s: float, now_s: float) -> float:
+        """The seconds now known to be lost. Late audio first gets a moment to arrive."""
+        self._owed_s = max(
+            0.0, self._owed_s + now_s - self._last_s - received_s * (1 + self._DRIFT)
+        )
+        self._last_s = now_s
+        if self._owed_s < self._jitter_s:
+            self._late_since_s = None
+        elif self._late_since_s is None:
+            self._late_since_s = now_s
+        elif now_s - self._late_since_s > self._jitter_s / 2:
+            return self.settle()
+        return 0.0
+
+    def settle(self) -> float:
+        lost_s, self._owed_s, self._late_since_s = self._owed_s, 0.0, None
+        return lost_s
+
+
+class RateMeter:
+    """Finds a source that steadily delivers far more or less than a second of audio a second.
+
+    An outage, or the burst with which a server begins, spoils one stretch and not three alike.
+    """
+
+    _STRETCH_S = 3.0
+    _STRETCHES = 3
+    _FAR = 1.15
+    _STEADY = 1.12
+    _FASTEST = 13  # beyond 96 kHz that is declared as 8, it is a download
+
+    def __init__(self, now_s: float) -> None:
+        self._began_s, self._received_s = now_s, 0.0
+        self._ratios: deque[float] = deque(maxlen=self._STRETCHES)
+        self._ratio: float | None = None
+
+    def push(self, received_s: float, now_s: float) -> float | None:
+        """Seconds of audio for each second, while that is far from 1."""
+        # A stretch ends with the first block after a pause, so bursts are counted whole.
+        if now_s - self._began_s >= self._STRETCH_S:
+            self._ratios.append(self._received_s / (now_s - self._began_s))
+            self._began_s, self._received_s = now_s, 0.0
+            lowest, highest = min(self._ratios), max(self._ratios)
+            if len(self._ratios) == self._STRETCHES and highest < self._STEADY * lowest:
+                ratio = sum(self._ratios) / self._STRETCHES
+                far = not 1 / self._FAR < ratio < self._FAR and ratio < self._FASTEST
+                self._ratio = ratio if far else None
+        self._received_s += received_s
+        return self._ratio
+
+
+def wrong_rate(ratio: float, declared_rate: int, setting: str) -> str:
+    """What to tell the user of a source that delivers `ratio` of what it should."""
+    measured = ratio * declared_rate
+    nearest = min(_USUAL_RATES, key=lambda rate: abs(rate / measured - 1))
+    if abs(nearest / measured - 1) > 0.07:
+        return (
+            f"it sends about {round(measured, -2):.0f} samples a second, not {declared_rate}; "
+            f"check its connection, or give its true rate as {setting}"
+        )
+    return f"it sends {nearest} samples a second, not {declared_rate}; set {setting} = {nearest}"

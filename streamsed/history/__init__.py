@@ -1,0 +1,1 @@
+"""The SQLite file of past events. docs/history.md describes its tables."""

@@ -1,0 +1,52 @@
+"""Reading the history, without changing it."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from streamsed.errors import StreamsedError
+from streamsed.history.database import revision_of
+
+
+class Record(NamedTuple):
+    id: str
+    source: str
+    label: str
+    started: float  # Unix time
+    duration_s: float
+    score: float
+    reason: str | None  # None while the event lasts
+
+
+def read_history(
+    path: Path, since: float, until: float, labels: Sequence[str], sources: Sequence[str]
+) -> Iterator[Record]:
+    """The events that started in this time, oldest first. An empty filter admits all."""
+    query = f"SELECT {', '.join(Record._fields)} FROM events WHERE started >= ? AND started < ?"
+    for column, values in (("label", labels), ("source", sources)):
+        query += f" AND {column} IN ({', '.join('?' * len(values))})" if values else ""
+    return map(
+        Record._make, _select(path, f"{query} ORDER BY started", [since, until, *labels, *sources])
+    )
+
+
+def stored_names(path: Path, column: str) -> list[str]:
+    """Every `label` or `source` that has an event."""
+    return [name for (name,) in _select(path, f"SELECT DISTINCT {column} FROM events", [])]
+
+
+def _select(path: Path, query: str, values: Sequence[object]) -> Iterator[Any]:
+    if not path.exists():
+        raise StreamsedError(f"there is no history at {path}; `streamsed listen` writes it")
+    try:
+        with contextlib.closing(
+            sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+        ) as connection:
+            if revision_of(connection, path):
+                yield from connection.execute(query, values)
+    except sqlite3.Error as error:
+        raise StreamsedError(
+            f"cannot read {path} ({error}); check its permissions, or move it away to start afresh"
+        ) from error
