@@ -12,7 +12,8 @@ demo: $(LIGHT)/.installed
 
 test: lint
 	.ci/install-tools
-	$(DEV)/bin/pytest --numprocesses 2
+	$(DEV)/bin/pytest --numprocesses 3
+	.ci/other-versions $(DEV)
 
 lint: $(DEV)/.installed-dev
 	$(DEV)/bin/ruff check .
@@ -33,5 +34,5 @@ $(LIGHT)/.installed: pyproject.toml
 
 $(DEV)/.installed-dev: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --disable-pip-version-check --editable ".[torch,dev]"
+	$(DEV)/bin/pip install --quiet --disable-pip-version-check --editable ".[torch,teachers,notify,dev]"
 	touch $@

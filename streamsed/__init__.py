@@ -9,14 +9,23 @@ if TYPE_CHECKING:
     from streamsed.detection.pipeline import Event
     from streamsed.errors import StreamsedError
     from streamsed.messages import Offset, Onset
-    from streamsed.outputs.subscriber import subscribe
+    from streamsed.outputs.subscription import subscribe, subscribe_async
 
 # ONNX Runtime and the model hub's client read these when they are imported, and otherwise report
 # to their makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
-__all__ = ["Detector", "Event", "Offset", "Onset", "StreamsedError", "detect", "subscribe"]
+__all__ = [
+    "Detector",
+    "Event",
+    "Offset",
+    "Onset",
+    "StreamsedError",
+    "detect",
+    "subscribe",
+    "subscribe_async",
+]
 
 # Loaded on first use, so that a subscriber and `--help` do not pay for the detector.
 _MODULES = {
@@ -26,7 +35,8 @@ _MODULES = {
     "StreamsedError": "errors",
     "Offset": "messages",
     "Onset": "messages",
-    "subscribe": "outputs.subscriber",
+    "subscribe": "outputs.subscription",
+    "subscribe_async": "outputs.subscription",
 }
 
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
+LATE_S = 10  # what was held up for longer is marked `late`
+PAGE_CREDIT = 600  # entries, after which a request for the journal must be renewed
 MAX_MESSAGE_BYTES = 1 << 20
 
 State = Literal["starting", "listening", "silent", "offline", "ended"]
@@ -21,6 +23,7 @@ Reason = Literal[
     "interrupted",
     "lost",
 ]
+Pause = Literal["switched_off", "outside_hours"]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Decibels = Annotated[float, msgspec.Meta(ge=-200, le=100)]
@@ -45,6 +48,8 @@ class Edge(Envelope, kw_only=True, frozen=True):
     onset_time: str  # the same moment on the wall clock
     detected_at: Seconds  # how far the source had got when the onset was sure
     score: Score  # the highest so far
+    peak_dbfs: Decibels | None = None  # the level of the loudest slice so far
+    late: bool = False
 
 
 class Onset(Edge, tag="onset", kw_only=True, frozen=True):
@@ -77,17 +82,39 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     lag_s: Seconds
     dropped_s: Seconds
     urgent: list[str] = []  # the labels that mean danger
+    paused: dict[str, str] = {}  # the labels that can raise nothing just now, each with its `Pause`
+    lasted_s: dict[str, Seconds] = {}  # by label: how long each active event has been heard for
+    journal: bool = False  # whether a subscriber can catch up
+
+
+class Page(msgspec.Struct, tag_field="type", tag="page", kw_only=True, frozen=True):
+    """A stretch of the daemon's journal, for the one subscriber that asked."""
+
+    v: Literal[1] = 1
+    feed: str  # which journal the positions belong to
+    run: str
+    after: int
+    through: int
+    pruned_through: int
+    caught_up: bool
+    active: list[Onset]  # for a subscriber that begins now
+    entries: list[tuple[int, Onset | Offset]]
 
 
 Message = Onset | Offset | Scores | Status
 
-_decoder = msgspec.json.Decoder(Message)
+_decoder = msgspec.json.Decoder(Message | Page)
 
 
 def offset_of(onset: Onset, offset_s: float, reason: Reason, **changed: Any) -> Offset:
     """The end of an event, made now. It keeps the onset's fields, but for those in `changed`."""
     fields: dict[str, Any] = {**msgspec.structs.asdict(onset), "time": iso_time(time.time())}
     return Offset(**fields | changed, offset=offset_s, reason=reason)
+
+
+def onset_of(offset: Offset) -> Onset:
+    """For a subscriber that missed the real one."""
+    return Onset(**{name: getattr(offset, name) for name in Onset.__struct_fields__})
 
 
 def event_topic(label: str, source: str) -> str:
@@ -100,17 +127,21 @@ def topic_of(message: Message) -> str:
     return f"{message.type}/{message.source}/"
 
 
-def encode(message: Message) -> bytes:
+def encode(message: Message | Page) -> bytes:
     return msgspec.json.encode(message)
 
 
-def decode(payload: bytes) -> Message | None:
+def decode(payload: bytes) -> Message | Page | None:
     """None for anything that is not a message of this version."""
     try:
-        message: Message = _decoder.decode(payload)
+        message: Message | Page = _decoder.decode(payload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     return message
+
+
+def unix_time(iso: str) -> float:
+    return datetime.fromisoformat(iso).timestamp()
 
 
 def iso_time(unix_s: float) -> str:

@@ -34,6 +34,11 @@ def _belongs_in_a_name(character: str) -> bool:
     return unicodedata.category(character)[0] in "LNM" or character in _PUNCTUATION
 
 
+def spoken(label: str) -> str:
+    """As it begins a sentence."""
+    return label.replace("_", " ").capitalize()
+
+
 def split_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 

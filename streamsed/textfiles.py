@@ -1,4 +1,4 @@
-"""Reading text as people save it, and settings from TOML."""
+"""Reading text as people save it and settings from TOML, and saving small files."""
 
 import math
 import re
@@ -39,6 +39,13 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise StreamsedError(f"{path} is not a text file; save it as UTF-8 text")
     # Ctrl-Z is how old Windows tools end a file.
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A crash leaves the old content or the new, and never a part."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

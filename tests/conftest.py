@@ -54,6 +54,13 @@ def processes(tmp_path):
 
 
 @pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with servers.Receiver() as server:
+        yield server
+
+
+@pytest.fixture
 def pulse(processes):
     with servers.Pulse(processes) as server:
         yield server

@@ -39,7 +39,7 @@ _FIELDS |= {
     for unit in ("s", "sec", "secs", "second", "seconds", "inseconds")
 }
 # What ESC-50, UrbanSound8K and `detect` have besides, and is known to be of no use here.
-_NEEDLESS = {"", "esc10", "take", "salience", "classid", "score"}
+_NEEDLESS = {"", "esc10", "take", "salience", "classid", "score", "peakdbfs"}
 _LIKE_A_TIME = re.compile(r"start|begin|onset|offset|stop|time|^end|end$|^t\d$|^(in|out)$")
 _OTHER_UNIT = re.compile(r"(?i)(?<![a-z])(ms|msec|millis\w*|min|minutes|samples|frames)(?![a-z])")
 _MAX_TITLE_ROWS = 10

@@ -4,6 +4,7 @@ from streamsed.cli import options
 def demo(
     speed: options.Speed = 1.0,
     wait_for_subscriber: options.WaitForSubscriber = False,
+    notify: options.Notify = None,
     model: options.Model = None,
     labels: options.Labels = None,
     sensitivity: options.Sensitivity = None,
@@ -27,6 +28,7 @@ def demo(
         sensitivity=sensitivity,
         bind=bind,
         mqtt=mqtt,
+        notify=notify,
         device=device,
         engine=engine,
         threads=threads,

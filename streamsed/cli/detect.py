@@ -94,7 +94,7 @@ def detect(
 def _print(format: Format, file: Path, events: Sequence["Event"], first: bool) -> None:
     lines = []
     if format == "jsonl":
-        fields = ("label", "onset", "offset", "score", "detected_at")
+        fields = ("label", "onset", "offset", "score", "detected_at", "peak_dbfs")
         lines = [
             json.dumps({"file": str(file)} | {name: getattr(event, name) for name in fields})
             for event in events
@@ -111,10 +111,11 @@ def _print(format: Format, file: Path, events: Sequence["Event"], first: bool) -
     else:
         lines = [""] * (not first) + [
             printable(str(file)),
-            "    onset    offset  score  label" if events else "  no events",
+            "    onset    offset  score   dBFS  label" if events else "  no events",
         ]
         lines += [
-            f"{event.onset:9.2f} {event.offset:9.2f}  {event.score:5.2f}  {event.label}"
+            f"{event.onset:9.2f} {event.offset:9.2f}  {event.score:5.2f}  "
+            f"{event.peak_dbfs:5.0f}  {event.label}"
             for event in events
         ]
     if lines:

@@ -6,8 +6,9 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -19,14 +20,14 @@ from streamsed.terminal import inert_cell, printable
 
 if TYPE_CHECKING:
     from streamsed.daemon.config import Config
-    from streamsed.history.queries import Record
+    from streamsed.history.queries import Listening, Record
 
 log = logging.getLogger(__name__)
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _TIME_HELP = "90m, 12h or 7d ago; today; yesterday; or a local time such as 2026-03-01T18:00."
 _PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d"}
-_WIDTHS = {"time": 19, "hour": 16, "day": 10, "source": 14, "label": 14}
+_WIDTHS = {"time": 19, "from": 19, "reason": 12, "hour": 16, "day": 10, "source": 14, "label": 14}
 
 Row = dict[str, str | float]
 
@@ -39,6 +40,9 @@ def history(
     by: Annotated[
         Literal["hour", "day"] | None, Option(help="Count events for each hour or day.")
     ] = None,
+    listening: Annotated[
+        bool, Option("--listening", help="Show when each source was listening, and not events.")
+    ] = False,
     format: Annotated[
         Literal["table", "csv", "jsonl"], Option(help="How to print them.")
     ] = "table",
@@ -46,7 +50,7 @@ def history(
 ) -> None:
     """Show the events that `listen` has stored."""
     from streamsed.daemon.config import Config, read_config
-    from streamsed.history.queries import read_history, stored_names
+    from streamsed.history.queries import read_history, read_listening, stored_names
 
     start, end = (
         default if text is None else _parse_time(text)
@@ -62,19 +66,39 @@ def history(
         for name in sorted({*wanted[-1]} - known):
             log.warning("%s", unknown_name(column, name, known))
     records = read_history(path, start, end, *wanted)
-    if by:
-        _print([by, "source", "label", "events", "duration_s"], _summary(records, by), format)
+    spans = read_listening(path, start, end, wanted[1])
+    exact = format != "table"
+    if listening:
+        rows: Iterator[Row] = (
+            {"source": source, "from": _shown(began, exact), "to": _shown(ended, exact)}
+            for source, began, ended in spans
+        )
+        _print(
+            ["source", "from", "to"], rows, format, lambda: "no source is known to have listened"
+        )
+    elif by:
+        _print(
+            [by, "source", "label", "events", "duration_s"],
+            _summary(records, by),
+            format,
+            partial(_no_events, spans),
+        )
     else:
-        columns = [
-            "time",
-            "source",
-            "label",
-            "duration_s",
-            "score",
-            "reason",
-            *(["id"] if format != "table" else []),
-        ]
-        _print(columns, (_event(record, exact=format != "table") for record in records), format)
+        columns = ["time", "source", "label", "duration_s", "score", "reason"]
+        columns += ["id"] * exact + ["peak_dbfs"]
+        events = (_event(record, exact) for record in records)
+        _print(columns, events, format, partial(_no_events, spans))
+
+
+def _no_events(spans: Iterable["Listening"]) -> str:
+    """Which means little unless someone was listening."""
+    heard_s: dict[str, float] = {}
+    for source, began, ended in spans:
+        heard_s[source] = heard_s.get(source, 0) + ended - began
+    heard = [f"{name} listened for {timedelta(seconds=round(s))}" for name, s in heard_s.items()]
+    return printable(
+        f"no events match; {', '.join(heard) or 'no source is known to have listened'}"
+    )
 
 
 def _configured_names(config: "Config", column: str) -> list[str]:
@@ -101,10 +125,14 @@ def _parse_time(text: str) -> float:
         raise UsageError(f"{text!r} is not a time; write {_TIME_HELP}") from None
 
 
+def _shown(unix_s: float, exact: bool) -> str:
+    local = datetime.fromtimestamp(unix_s).astimezone()
+    return local.isoformat(timespec="milliseconds") if exact else f"{local:%Y-%m-%d %H:%M:%S}"
+
+
 def _event(record: "Record", exact: bool) -> Row:
-    started = datetime.fromtimestamp(record.started).astimezone()
-    shown = started.isoformat(timespec="milliseconds") if exact else f"{started:%Y-%m-%d %H:%M:%S}"
-    return record._asdict() | {"time": shown, "reason": record.reason or "open"}
+    shown = {"time": _shown(record.started, exact), "reason": record.reason or "open"}
+    return record._asdict() | shown
 
 
 def _summary(records: Iterable["Record"], by: str) -> Iterator[Row]:
@@ -124,7 +152,9 @@ def _summary(records: Iterable["Record"], by: str) -> Iterator[Row]:
             }
 
 
-def _print(columns: list[str], rows: Iterator[Row], format: str) -> None:
+def _print(
+    columns: list[str], rows: Iterator[Row], format: str, if_empty: Callable[[], str]
+) -> None:
     first = list(itertools.islice(rows, 1))  # so that an error comes before the header
     table = ([row[column] for column in columns] for row in itertools.chain(first, rows))
     if format == "jsonl":
@@ -138,12 +168,14 @@ def _print(columns: list[str], rows: Iterator[Row], format: str) -> None:
             for values in table
         )
     elif not first:
-        print("no events match")
+        print(if_empty())
     else:
         lines: Iterable[Iterable[object]] = itertools.chain([columns], table)
         for line in lines:
             cells = (
-                printable(str(value)).ljust(_WIDTHS.get(column, len(column)))
+                printable("" if value is None else str(value)).ljust(
+                    _WIDTHS.get(column, len(column))
+                )
                 for column, value in zip(columns, line, strict=True)
             )
             print("  ".join(cells).rstrip())

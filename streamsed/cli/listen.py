@@ -1,23 +1,15 @@
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from streamsed.cli import options
 from streamsed.errors import StreamsedError
 
 
 def listen(
-    sources: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[SOURCE]...",
-            help=(
-                "mic, mic:NAME, rtsp://..., http://..., or - for raw PCM. "
-                "NAME=SOURCE names one. [default: mic]"
-            ),
-        ),
-    ] = None,
+    sources: options.Sources = None,
     config: options.Config = None,
+    notify: options.Notify = None,
     model: options.Model = None,
     labels: options.Labels = None,
     sensitivity: options.Sensitivity = None,
@@ -62,6 +54,7 @@ def listen(
         sensitivity=sensitivity,
         bind=bind,
         mqtt=mqtt,
+        notify=notify,
         device=device,
         engine=engine,
         threads=threads,

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import streamsed
+from streamsed.cli.check import check
 from streamsed.cli.dashboard import dashboard
 from streamsed.cli.demo import demo
 from streamsed.cli.detect import detect
@@ -38,6 +39,7 @@ app = typer.Typer(
 for command in (
     demo,
     listen,
+    check,
     replay,
     detect,
     dashboard,

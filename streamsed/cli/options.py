@@ -95,6 +95,20 @@ Mqtt = Annotated[
     str | None,
     Option("--mqtt", metavar="URL", help="Also publish to this broker, such as mqtt://localhost."),
 ]
+Sources = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[SOURCE]...",
+        help=(
+            "mic, mic:NAME, rtsp://..., http://..., or - for raw PCM. "
+            "NAME=SOURCE names one. [default: mic]"
+        ),
+    ),
+]
+Notify = Annotated[
+    list[str] | None,
+    Option("--notify", metavar="URL", help="Send alerts here, such as ntfys://ntfy.sh/TOPIC."),
+]
 Speed = Annotated[
     float,
     Option(

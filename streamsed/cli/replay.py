@@ -2,7 +2,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from streamsed.cli import options
 
@@ -17,6 +17,10 @@ def replay(
     speed: options.Speed = 1.0,
     wait_for_subscriber: options.WaitForSubscriber = False,
     config: options.Config = None,
+    notify: options.Notify = None,
+    alerts: Annotated[
+        bool, Option("--alerts", help="Set off the configuration's alerts, for real.")
+    ] = False,
     model: options.Model = None,
     labels: options.Labels = None,
     sensitivity: options.Sensitivity = None,
@@ -29,7 +33,8 @@ def replay(
 ) -> None:
     """Stream recordings through the daemon, as if they were live.
 
-    Several play together. It writes no history, and uses MQTT only with --mqtt, as another device.
+    Several play together. It writes no history, alerts nobody unless asked, and uses MQTT only
+    with --mqtt, as another device.
     """
     from streamsed.audio.files import expand_folders, read_blocks
     from streamsed.audio.playback import Playback
@@ -44,6 +49,8 @@ def replay(
         sensitivity=sensitivity,
         bind=bind,
         mqtt=mqtt,
+        notify=notify,
+        alerts=alerts,
         device=device,
         engine=engine,
         threads=threads,

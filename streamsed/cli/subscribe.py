@@ -1,5 +1,9 @@
 import contextlib
 import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from streamsed.cli import options
 from streamsed.names import split_labels
@@ -8,6 +12,10 @@ from streamsed.names import split_labels
 def subscribe(
     endpoints: options.Endpoints = None,
     labels: options.Labels = None,
+    cursor: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Go on from where the last run with this file stopped."),
+    ] = None,
     server_key: options.ServerKey = None,
     client_key: options.ClientKey = None,
 ) -> None:
@@ -15,12 +23,15 @@ def subscribe(
     import msgspec
 
     from streamsed.messages import DEFAULT_ENDPOINT
-    from streamsed.outputs.subscriber import EVENT_TOPICS, Subscriber, follow_events
+    from streamsed.outputs.subscription import Subscription
 
-    events = follow_events(
-        Subscriber(endpoints or [DEFAULT_ENDPOINT], EVENT_TOPICS, server_key, client_key),
+    events = Subscription(
+        endpoints or [DEFAULT_ENDPOINT],
         lambda offered: offered if labels is None else split_labels(labels, offered),
-    )
+        server_key,
+        client_key,
+        cursor,
+    ).events()
     with contextlib.suppress(KeyboardInterrupt):
         for message in events:
             # As ASCII, so that a stranger's text cannot drive the terminal.

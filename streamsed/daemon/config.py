@@ -1,12 +1,15 @@
 """The configuration file. configs/streamsed.toml shows every setting."""
 
+import difflib
 import os
 import re
+import zoneinfo
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from streamsed.alerts.settings import AlertSettings, HeartbeatSettings
 from streamsed.audio.conditioning import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from streamsed.audio.raw import PcmFormat, RawFormat, usual_rate
 from streamsed.detection.engines.choice import Compute, Device, EngineName
@@ -15,7 +18,7 @@ from streamsed.errors import UsageError
 from streamsed.history.database import HistorySettings
 from streamsed.outputs.clips import ClipSettings
 from streamsed.outputs.metrics import MetricsSettings
-from streamsed.outputs.mqtt import MqttSettings
+from streamsed.outputs.mqtt_connection import MqttSettings
 from streamsed.outputs.publisher import ZeroMqSettings
 from streamsed.textfiles import convert_settings, read_toml
 
@@ -55,6 +58,23 @@ class Config(Selection, frozen=True, kw_only=True):
     history: HistorySettings = HistorySettings()
     clips: ClipSettings = ClipSettings()
     metrics: MetricsSettings = MetricsSettings()
+    timezone: str | None = None
+    alerts: dict[str, AlertSettings] = {}
+    heartbeat: HeartbeatSettings = HeartbeatSettings()
+
+    @property
+    def zone(self) -> zoneinfo.ZoneInfo | None:
+        """None for the machine's."""
+        try:
+            return zoneinfo.ZoneInfo(self.timezone) if self.timezone else None
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            names = zoneinfo.available_timezones()
+            near = difflib.get_close_matches(self.timezone or "", names, 1, 0.5) or [
+                "Europe/London"
+            ]
+            raise UsageError(
+                f"unknown timezone {self.timezone!r}; give one like {near[0]!r}"
+            ) from None
 
     @property
     def compute(self) -> Compute:
@@ -73,14 +93,14 @@ def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
         raise UsageError(f"{path} has version {version}; upgrade streamsed to use it")
     convert_settings(table, Config, path)
     expanded = {
-        key: _expanded(value, path)
+        key: _expanded(value, path, may_be_empty=key not in ("alerts", "heartbeat"))
         for key, value in table.items()
         if sections is None or key in sections
     }
     return convert_settings(table | expanded, Config, path)
 
 
-def _expanded(value: Any, path: Path) -> Any:
+def _expanded(value: Any, path: Path, may_be_empty: bool) -> Any:
     """With each ${NAME} taken from the environment, and $${ as a literal ${."""
 
     def look_up(match: re.Match[str]) -> str:
@@ -88,10 +108,12 @@ def _expanded(value: Any, path: Path) -> Any:
             return match[0][1:]
         if match[2] not in os.environ:
             raise UsageError(f"{path} uses ${{{match[2]}}}, which is not set; export it")
+        if not os.environ[match[2]] and not may_be_empty:  # the alert could reach a stranger
+            raise UsageError(f"{path} uses ${{{match[2]}}}, which is empty; give it a value")
         return os.environ[match[2]]
 
     if isinstance(value, dict):
-        return {key: _expanded(item, path) for key, item in value.items()}
+        return {key: _expanded(item, path, may_be_empty) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, path) for item in value]
+        return [_expanded(item, path, may_be_empty) for item in value]
     return re.sub(r"(\$)?\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value

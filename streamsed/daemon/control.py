@@ -2,11 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 
 from streamsed.daemon.settings import LayeredSettings
 from streamsed.detection.selection import Rulebook, Selection
 from streamsed.errors import StreamsedError
+from streamsed.hours import within
+from streamsed.messages import Pause
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +17,8 @@ log = logging.getLogger(__name__)
 class Control:
     """Each source's rules are layers: the file, the flags, and then any that were set here.
 
-    Changing one layer leaves the others as they are. Any thread may call this.
+    Changing one layer leaves the others as they are. Over them all, a label can be paused by a
+    switch or by its hours. Any thread may call this.
     """
 
     def __init__(
@@ -22,34 +26,68 @@ class Control:
         settings: LayeredSettings,
         sources: Sequence[str],
         apply: Callable[[str, Rulebook], None],
+        keeps_hours: bool = True,
     ) -> None:
-        self._settings, self._apply = settings, apply
+        self.settings, self.sources = settings, sources
+        self._apply, self._keeps_hours = apply, keeps_hours
         self._layers: dict[str, dict[str, Selection]] = {source: {} for source in sources}
+        self._off: dict[str, Collection[str] | None] = dict.fromkeys(sources, ())
         self._lock = threading.Lock()
-
-    def rulebook(self, source: str) -> Rulebook:
-        return self._settings.rulebook(source, *self._layers[source].values())
+        self.rulebooks = {name: self._paused(name, settings.rulebook(name)) for name in sources}
 
     def set_layer(self, source: str, name: str, selection: Selection) -> None:
         with self._lock:
             layers = self._layers[source] | {name: selection}
-            self._apply(source, self._settings.rulebook(source, *layers.values()))
+            self._put(source, self.settings.rulebook(source, *layers.values()))
             self._layers[source] = layers
+
+    def switch_off(self, source: str, labels: Collection[str] | None) -> None:
+        """These and no others, or with None the whole source."""
+        with self._lock:
+            self._off[source] = labels
+            self._put(source, self.rulebooks[source])
+
+    def follow_hours(self) -> None:
+        """To be called every second or so."""
+        with self._lock:
+            for source, rulebook in self.rulebooks.items():
+                if rulebook.hours:
+                    self._put(source, rulebook)
 
     def reload(self) -> None:
         """Read the file again. If it is wrong, say so and change nothing."""
-        if self._settings.path is None:
+        if self.settings.path is None:
             log.warning("there is nothing to reload; start with --config FILE")
             return
         try:
-            settings = self._settings.reloaded()
+            settings = self.settings.reloaded()
+            with self._lock:
+                rulebooks = {
+                    source: settings.rulebook(source, *layers.values())
+                    for source, layers in self._layers.items()
+                }
+                self.settings = settings
+                for source, rulebook in rulebooks.items():
+                    self._put(source, rulebook)
         except StreamsedError as error:
             log.error("the old rules stay: %s", error)
             return
-        with self._lock:
-            self._settings = settings
-            for source in self._layers:
-                self._apply(source, self.rulebook(source))
         log.info("reloaded the rules from %s", settings.path)
         if unapplied := settings.unapplied():
             log.warning("restart streamsed to apply the changes to %s", ", ".join(unapplied))
+
+    def _put(self, source: str, rulebook: Rulebook) -> None:
+        if (rulebook := self._paused(source, rulebook)) != self.rulebooks[source]:
+            self.rulebooks[source] = rulebook
+            self._apply(source, rulebook)
+
+    def _paused(self, source: str, rulebook: Rulebook) -> Rulebook:
+        paused: dict[str, Pause] = {}
+        now, off = time.time(), self._off[source]
+        for label, hours in rulebook.hours.items():
+            if self._keeps_hours and not within(hours, now, self.settings.config.zone):
+                paused[label] = "outside_hours"
+        for label in rulebook.rules:
+            if off is None or label in off:
+                paused[label] = "switched_off"
+        return rulebook._replace(paused=paused)

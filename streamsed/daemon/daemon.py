@@ -20,6 +20,7 @@ from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError, UsageError
+from streamsed.history.journal import Journal
 from streamsed.logs import RateLimitedLog
 from streamsed.outputs.output_queue import Dispatcher, Output, OutputQueue
 
@@ -46,9 +47,9 @@ class Daemon:
             )
         self.settings, model = settings, settings.model
         self.source_names, self.live = [named.name for named in sources], sources[0].source.live
-        self.control = Control(settings, self.source_names, self._set_rules)
-        self._dispatcher = Dispatcher(new_run_id())
-        self.run_id = self._dispatcher.run
+        self.control = Control(settings, self.source_names, self._set_rules, self.live)
+        self.journal = Journal(new_run_id())
+        self._dispatcher = Dispatcher(self.journal)
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -59,7 +60,7 @@ class Daemon:
         self._sources = [
             MonitoredSource(
                 named,
-                Pipeline(model, engine, self.control.rulebook(named.name), slot),
+                Pipeline(model, engine, self.control.rulebooks[named.name], slot),
                 self._dispatcher,
                 self._workers.mark_ready,
             )
@@ -171,6 +172,7 @@ class Daemon:
                     self._systemd.notify("WATCHDOG=1")
 
     def _beat(self) -> None:
+        self.control.follow_hours()
         for source in self._sources:
             source.publish_status()
         for counter, line in _LOSS_LINES.items():

@@ -1,7 +1,7 @@
 """All that the daemon keeps for one source, and the messages that it makes of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -44,7 +44,8 @@ class MonitoredSource:
             named.name, named.source, self.ring, named.silence_s, self.publish_status
         )
         self.ended = False
-        self._builder = MessageBuilder(named.name, dispatcher.run)
+        self._lasted_s: Mapping[str, float] = {}
+        self._builder = MessageBuilder(named.name, dispatcher.journal.run)
         self._power_sum, self._power_count = 0.0, 0
         self._level_dbfs: float | None = None
         self._reported = {"dropped": 0, "missed": 0}
@@ -59,6 +60,7 @@ class MonitoredSource:
             with self._dispatcher.lock:
                 if not self.ended:
                     self._dispatcher.put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
+        self._lasted_s = heard.lasted_s
         for reading in heard.readings:
             self._publish_scores(reading)
 
@@ -102,18 +104,22 @@ class MonitoredSource:
                 self._level_dbfs = round(10 * math.log10(self._power_sum / self._power_count), 1)
             self._power_sum, self._power_count = 0.0, 0
             heard, dropped = self.pipeline.heard_samples, self.ring.dropped + self.ring.missed
+            rulebook = self.pipeline.rulebook
             status = Status(
                 **self._builder.envelope(f"status/{self.name}/"),
                 state=state,
                 detail=detail,
                 live=self._live,
                 position=round(heard / SAMPLE_RATE, 3),
-                labels={label: rule.on for label, rule in self.pipeline.rulebook.rules.items()},
+                labels={label: rule.on for label, rule in rulebook.rules.items()},
                 active=list(self._builder.active.values()),
                 level_dbfs=self._level_dbfs if state in ("listening", "silent") else None,
                 lag_s=round(max(0, self.ring.clock - heard) / SAMPLE_RATE, 3),
                 dropped_s=round(dropped / SAMPLE_RATE, 3),
                 urgent=self._urgent,
+                paused=dict(rulebook.paused),
+                lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
+                journal=True,
             )
             self._dispatcher.put(status)
 

@@ -1,20 +1,22 @@
 """A configuration file under the flags, and the rules that follow from the two."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from streamsed.alerts.settings import AlertSettings
 from streamsed.daemon.config import Config, SourceSettings, read_config
 from streamsed.detection.model import LOUD, Model, load_model
 from streamsed.detection.pipeline import Pipeline, open_pipeline
+from streamsed.detection.rules import Sensitivity
 from streamsed.detection.selection import Rulebook, Selection, check_labels, resolve
 from streamsed.names import split_labels
 
 # The sections whose secrets a command on files needs.
-_OFFLINE_SECTIONS = ("model", "labels", "zeromq", "metrics")
+_OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class LayeredSettings:
         """The file's general rules, then its rules for this source, the flags, and any others."""
         own = self._latest.sources.get(source or "", SourceSettings())
         return resolve(self.model.spec, self._latest, own, self.flags, *later)
+
+    def sensitivity(self, source: str) -> Sensitivity:
+        own = self._latest.sources.get(source, SourceSettings())
+        return self.flags.sensitivity or own.sensitivity or self._latest.sensitivity or "normal"
+
+    def named_labels(self) -> set[str]:
+        """Those that the user has asked for by name."""
+        selections = (self.flags, self.config, *self.config.sources.values())
+        return {name for each in selections for name in (*(each.labels or ()), *each.rules)}
 
     def pipeline(self) -> Pipeline:
         return open_pipeline(self.model, self.config.compute, self.rulebook())
@@ -59,14 +70,24 @@ def gather(
     sensitivity: Any = None,
     bind: str | None = None,
     mqtt: str | None = None,
+    notify: Sequence[str] | None = None,
+    alerts: bool = False,
     **flags: Any,
 ) -> LayeredSettings:
-    """Only a `live` command takes its broker from the file. `flags` are `Config`'s fields."""
+    """Only a `live` command takes its broker and, unless asked, its `alerts` from the file.
+
+    `flags` are `Config`'s fields.
+    """
     changed = msgspec.structs.replace
-    sections = None if live else _OFFLINE_SECTIONS + ("mqtt",) * bool(mqtt)
+    sections = None if live else _OFFLINE_SECTIONS + ("mqtt",) * bool(mqtt) + ("alerts",) * alerts
     filed = read_config(path, sections) if path else Config()
+    flagged = {
+        "--notify" + f" {number}" * (number > 1): AlertSettings(notify=url)
+        for number, url in enumerate(notify or (), 1)
+    }
     config = changed(
         filed,
+        alerts=(filed.alerts if live or alerts else {}) | flagged,
         zeromq=changed(filed.zeromq, bind=bind or filed.zeromq.bind),
         mqtt=changed(filed.mqtt, url=mqtt or (filed.mqtt.url if live else "")),
         **{name: value for name, value in flags.items() if value is not None},
@@ -74,7 +95,9 @@ def gather(
     model = load_model(config.model)
     known = [*model.spec.names, LOUD]
     listed = None if labels is None else tuple(split_labels(labels, known))
-    check_labels(config.clips.labels or (), known)
+    for wanted in (config.clips.labels, *(alert.labels for alert in config.alerts.values())):
+        check_labels(wanted or (), known)
+    _ = config.zone  # a wrong one is refused now
     chosen = Selection(labels=listed, sensitivity=sensitivity)
     return LayeredSettings(config, model, chosen, path, sections, filed, filed)._checked()
 

@@ -16,6 +16,7 @@ from rich.live import Live
 
 from streamsed.dashboard.state import DashboardState
 from streamsed.dashboard.view import render
+from streamsed.messages import Page
 from streamsed.outputs.subscriber import Subscriber
 from streamsed.urls import redacted
 
@@ -45,7 +46,8 @@ def show(subscriber: Subscriber, state: DashboardState, stop: threading.Event) -
 
 def _catch_up(subscriber: Subscriber, state: DashboardState) -> None:
     for endpoint, message in subscriber.receive(0):
-        state.update(endpoint, message, time.monotonic())
+        if not isinstance(message, Page):
+            state.update(endpoint, message, time.monotonic())
 
 
 @contextlib.contextmanager

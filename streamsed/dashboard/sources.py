@@ -95,7 +95,9 @@ def _label_line(view: SourceView, label: str, scores: list[float], active: bool,
         Segment(" "),
         *widgets.gauge(lit, score, threshold, _GAUGE_WIDTH),
         Segment(f" {score:.2f}", lit if active else None),
-        Segment(f"/{threshold:.2f}", DIM),
+        Segment(
+            " off " if view.status and label in view.status.paused else f"/{threshold:.2f}", DIM
+        ),
     ]
 
 

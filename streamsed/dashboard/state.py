@@ -49,6 +49,12 @@ class SourceView:
             )
         if self.status and self.status.detail:
             return f"Not hearing anything: {self.status.detail}"
+        if (
+            self.status
+            and self.status.paused
+            and self.status.paused.keys() >= self.thresholds.keys()
+        ):
+            return "Not hearing anything: every label is switched off, or outside its hours."
         if now - self.scores_at > QUIET_S:
             return f"No audio for {now - self.scores_at:.0f} s."
         return ""

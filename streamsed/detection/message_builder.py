@@ -33,7 +33,14 @@ class MessageBuilder:
         envelope = self.envelope(event_topic(change.label, self.source))
         if change.offset is not None:
             onset = self.active.pop(change.label)
-            return offset_of(onset, change.offset, change.reason, score=change.score, **envelope)
+            return offset_of(
+                onset,
+                change.offset,
+                change.reason,
+                score=change.score,
+                peak_dbfs=change.peak_dbfs,
+                **envelope,
+            )
         self.active[change.label] = Onset(
             **envelope,
             id=secrets.token_hex(8),
@@ -42,6 +49,7 @@ class MessageBuilder:
             onset_time=iso_time(time.time() - (captured_s - change.onset)),
             detected_at=change.detected_at,
             score=change.score,
+            peak_dbfs=change.peak_dbfs,
         )
         return self.active[change.label]
 

@@ -18,7 +18,7 @@ from streamsed.errors import StreamsedError
 from streamsed.names import check_name
 from streamsed.networks.architecture import Architecture
 from streamsed.shipped import find_model
-from streamsed.textfiles import read_text
+from streamsed.textfiles import read_text, replace_file
 
 FORMAT = 2
 WINDOW_S = 10
@@ -42,6 +42,7 @@ class Traits(msgspec.Struct, frozen=True):
     """What a label means to people."""
 
     urgent: bool = False  # a danger: red on the dashboard, and through Do Not Disturb
+    everyday: bool = False  # heard all day, and no cause for an alert
     device_class: str = "sound"  # Home Assistant's
     prominent: bool = True  # whether a new installation shows its entity
 
@@ -50,6 +51,7 @@ class Traits(msgspec.Struct, frozen=True):
 _FORMAT_1_TRAITS = {
     "smoke_alarm": {"urgent": True, "device_class": "smoke"},
     **{name: {"urgent": True} for name in ("glass_break", "gunshot", "scream")},
+    **{name: {"everyday": True} for name in ("music", "speech")},
 }
 
 
@@ -188,6 +190,6 @@ def write_spec(spec: Spec, folder: Path) -> None:
     """Seal the files that are in `folder`. Until this is done, it does not load as a model."""
     names = [name for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE) if (folder / name).exists()]
     spec = msgspec.structs.replace(spec, sha256={name: _sha256(folder / name) for name in names})
-    draft = folder / f".{SPEC_FILE}"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n")
-    draft.replace(folder / SPEC_FILE)
+    replace_file(
+        folder / SPEC_FILE, msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n"
+    )

@@ -11,7 +11,7 @@ and for many sources at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -36,11 +36,13 @@ class Event(msgspec.Struct, frozen=True):
     offset: float
     score: float
     detected_at: float
+    peak_dbfs: float | None = None  # the level of its loudest slice
 
 
 class Heard(NamedTuple):
     readings: list[Reading]
     changes: list[Change]
+    lasted_s: Mapping[str, float] = {}  # how long each open event has been heard for
 
 
 class Job(NamedTuple):
@@ -63,7 +65,7 @@ class Pipeline:
         self.labels = self._scorer.labels
         self._tracker = Tracker(
             self.labels,
-            rulebook.rules,
+            rulebook.active,
             model.spec.slice_s,
             model.spec.architecture.lookahead_slices,
         )
@@ -108,19 +110,21 @@ class Pipeline:
         heard = Heard([], [])
         if (rulebook := self.rulebook) is not self._applied:
             self._applied = rulebook
-            heard.changes.extend(self._tracker.set_rules(rulebook.rules))
+            heard.changes.extend(self._tracker.set_rules(rulebook.active))
         if answer is not None:
             reading = self._scorer.push(job.block, answer, rulebook)
             self.heard_samples += job.block.sample_count
             tags = reading.tags() if self._tracker.needs_tags else reading.scores
             heard.readings.append(reading)
             heard.changes.extend(
-                self._tracker.push(reading.scores, tags, self.heard_samples / SAMPLE_RATE)
+                self._tracker.push(
+                    reading.scores, tags, self.heard_samples / SAMPLE_RATE, reading.levels_dbfs
+                )
             )
         if job.end:
             heard.changes.extend(self._tracker.flush(job.end.reason))
             self._restart(job.end.resume_sample)
-        return heard
+        return Heard(heard.readings, heard.changes, self._tracker.lasted_s())
 
     def _restart(self, start_sample: int) -> None:
         """All but the slicer, which another thread may already be feeding."""
@@ -165,7 +169,7 @@ def infer(jobs: Sequence[Job]) -> list[Heard]:
 def finished(changes: Iterable[Change]) -> list[Event]:
     """The events that these changes end, by onset."""
     events = [
-        Event(c.label, c.onset, c.offset, c.score, c.detected_at)
+        Event(c.label, c.onset, c.offset, c.score, c.detected_at, c.peak_dbfs)
         for c in changes
         if c.offset is not None
     ]

@@ -9,6 +9,8 @@ from streamsed.detection.loudness import LOUD_RULE, Loudness
 from streamsed.detection.model import LOUD, Spec
 from streamsed.detection.rules import Rule, Score, Seconds, Sensitivity
 from streamsed.errors import UsageError, unknown_name
+from streamsed.hours import parse_span
+from streamsed.messages import Pause
 from streamsed.textfiles import Settings
 
 _DEFAULT_LOUDNESS = Loudness(above_floor_db=25.0)
@@ -24,8 +26,13 @@ class Adjustment(Settings, frozen=True):
     tag: Score | None = None
     min_duration_s: Seconds | None = None
     gap_s: Seconds | None = None
+    hours: tuple[str, ...] | None = None  # of the day; none for always
     above_dbfs: Annotated[float, msgspec.Meta(ge=-120, le=0)] | None = None
     above_floor_db: Annotated[float, msgspec.Meta(gt=0, le=120)] | None = None
+
+    def __post_init__(self) -> None:
+        for span in self.hours or ():
+            parse_span(span)
 
 
 class Selection(Settings, frozen=True, kw_only=True):
@@ -37,6 +44,12 @@ class Selection(Settings, frozen=True, kw_only=True):
 class Rulebook(NamedTuple):
     rules: dict[str, Rule]  # of the labels that are on
     loudness: Loudness
+    hours: dict[str, tuple[str, ...]]  # of those that have any
+    paused: dict[str, Pause]  # only a daemon pauses a label
+
+    @property
+    def active(self) -> dict[str, Rule]:
+        return {label: rule for label, rule in self.rules.items() if label not in self.paused}
 
 
 def resolve(spec: Spec, *selections: Selection) -> Rulebook:
@@ -62,7 +75,8 @@ def resolve(spec: Spec, *selections: Selection) -> Rulebook:
     loudness = Loudness(loud.above_dbfs, loud.above_floor_db)
     if loud.enabled or (loud.enabled is None and loudness != Loudness()):
         rules[LOUD] = _adjusted(LOUD, LOUD_RULE, loud)
-    return Rulebook(rules, _DEFAULT_LOUDNESS if loudness == Loudness() else loudness)
+    hours = {name: spans for name in rules if (spans := settings[name].hours)}
+    return Rulebook(rules, _DEFAULT_LOUDNESS if loudness == Loudness() else loudness, hours, {})
 
 
 def check_labels(names: Iterable[str], known: list[str]) -> None:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
+from streamsed.audio.conditioning import SILENCE_DBFS, Floats
 from streamsed.detection.rules import Rule
 from streamsed.messages import Reason
 
 # A score that hovers between the two thresholds for long does not date an onset further back.
 MAX_BACKDATING_S = 3.0
+_LEVELS_KEPT_S = MAX_BACKDATING_S + 2  # and the largest shift of an onset
 _NEVER = Rule(on=math.inf, off=math.inf, sure=math.inf)
 
 
@@ -25,6 +26,7 @@ class Change(NamedTuple):
     score: float
     offset: float | None = None
     reason: Reason = "ended"
+    peak_dbfs: float | None = None
 
 
 @dataclass(slots=True)
@@ -34,6 +36,8 @@ class _Candidate:
     peak: float
     strong: bool = False
     onset: Change | None = None
+    peak_dbfs: float = SILENCE_DBFS
+    pause_dbfs: float = SILENCE_DBFS  # the peak since `last`, which counts if the event goes on
 
 
 class Tracker:
@@ -56,6 +60,8 @@ class Tracker:
         self._start_s = self._now_s = start_s
         self._count = 0
         self._recent = np.zeros_like(self._recent)
+        self._levels_dbfs: list[float] = []  # of the last few slices, and those being pushed
+        self._first_level = 0  # the slice of the first of them
         self._open: dict[int, _Candidate] = {}
         self._free_from_s = [start_s] * len(self._labels)
 
@@ -71,8 +77,17 @@ class Tracker:
         self._recent = np.pad(self._recent, ((kept, 0), (0, 0)))[len(self._recent) :]
         return changes
 
-    def push(self, scores: Floats, tags: Floats, heard_s: float = math.inf) -> list[Change]:
+    def push(
+        self,
+        scores: Floats,
+        tags: Floats,
+        heard_s: float = math.inf,
+        levels_dbfs: Floats | None = None,
+    ) -> list[Change]:
         """Take [slice, label] of each. `heard_s` is where the audio ends, if within them."""
+        levels = [SILENCE_DBFS] * len(scores) if levels_dbfs is None else levels_dbfs.tolist()
+        earlier = self._levels_dbfs[-self._slices(_LEVELS_KEPT_S) - 1 :]
+        self._levels_dbfs, self._first_level = earlier + levels, self._count - len(earlier)
         joined = np.concatenate([self._recent, scores])
         heard = scores >= self._off
         found: list[tuple[int, int, Change]] = []
@@ -81,6 +96,9 @@ class Tracker:
             values, row = joined[:, column].tolist(), len(self._recent)
             candidate = self._open.get(column)
             for step, is_heard in enumerate(heard[:, column].tolist()):
+                if candidate:
+                    candidate.pause_dbfs = max(candidate.pause_dbfs, levels[step])
+                    candidate.peak_dbfs = candidate.pause_dbfs if is_heard else candidate.peak_dbfs
                 if is_heard and candidate and candidate.onset:
                     candidate.last = self._count + step
                     candidate.peak = max(candidate.peak, values[row + step])
@@ -101,6 +119,14 @@ class Tracker:
         if len(scores):
             self._now_s = self._time_at(self._count - 1, heard_s)
         return [change for _, _, change in sorted(found, key=lambda item: item[:2])]
+
+    def lasted_s(self) -> dict[str, float]:
+        """How long each open event would be if nothing more were heard of it."""
+        return {
+            self._labels[column]: round(max(0.0, self._end_s(column, True) - onset.onset), 3)
+            for column, candidate in self._open.items()
+            if (onset := candidate.onset)
+        }
 
     def flush(self, reason: Reason = "end_of_input") -> list[Change]:
         """End every open event."""
@@ -124,6 +150,12 @@ class Tracker:
             candidate.strong = sum(recent) / len(recent) >= rule.on or score > max(
                 rule.sure, rule.on
             )
+            # The network answers after a bang, so the level counts from the shifted onset.
+            first = candidate.first + math.floor(min(0, rule.onset_shift_s) / self._slice_s)
+            since = self._levels_dbfs[
+                max(0, first - self._first_level) : index + 1 - self._first_level
+            ]
+            candidate.peak_dbfs = candidate.pause_dbfs = max(since)
         lasted_s = (index + 1 - candidate.first) * self._slice_s
         if not candidate.strong or lasted_s < rule.min_duration_s - 1e-6 or tag < rule.tag:
             return []
@@ -131,7 +163,11 @@ class Tracker:
         began_s = self._start_s + candidate.first * self._slice_s + rule.onset_shift_s
         onset_s = min(max(began_s, self._free_from_s[column]), now_s)
         candidate.onset = Change(
-            self._labels[column], round(onset_s, 3), round(now_s, 3), round(candidate.peak, 3)
+            self._labels[column],
+            round(onset_s, 3),
+            round(now_s, 3),
+            round(candidate.peak, 3),
+            peak_dbfs=round(candidate.peak_dbfs, 1),
         )
         return [candidate.onset]
 
@@ -144,19 +180,25 @@ class Tracker:
         return self._close(column, "ended")
 
     def _close(self, column: int, reason: Reason) -> list[Change]:
+        # An event that is cut off has no fading end for the shift to undo.
+        end_s = self._end_s(column, reason == "ended" or self._open[column].last + 1 < self._count)
         candidate = self._open.pop(column)
         if candidate.onset is None:
             return []
-        end_s = self._start_s + (candidate.last + 1) * self._slice_s
-        if reason == "ended" or candidate.last + 1 < self._count:  # otherwise it was cut off
-            end_s += self._rules[column].offset_shift_s
         end_s = min(max(end_s, candidate.onset.onset + self._slice_s), self._now_s)
         self._free_from_s[column] = end_s
         return [
             candidate.onset._replace(
-                score=round(candidate.peak, 3), offset=round(end_s, 3), reason=reason
+                score=round(candidate.peak, 3),
+                offset=round(end_s, 3),
+                reason=reason,
+                peak_dbfs=round(candidate.peak_dbfs, 1),
             )
         ]
+
+    def _end_s(self, column: int, shifted: bool) -> float:
+        end_s = self._start_s + (self._open[column].last + 1) * self._slice_s
+        return end_s + self._rules[column].offset_shift_s * shifted
 
     def _time_at(self, index: int, heard_s: float) -> float:
         """How much audio it takes to score a slice."""

@@ -34,6 +34,36 @@ _REVISIONS = (
     """,
     """
     CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
+    CREATE TABLE levels (id TEXT PRIMARY KEY, peak_dbfs REAL) WITHOUT ROWID;
+    CREATE TABLE listening (
+        source TEXT NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        PRIMARY KEY (source, started)
+    );
+    CREATE TABLE feeds (
+        id TEXT PRIMARY KEY,
+        run TEXT NOT NULL,
+        start INTEGER NOT NULL,
+        pruned_through INTEGER NOT NULL,
+        marks TEXT NOT NULL
+    );
+    CREATE TABLE journal (
+        feed TEXT NOT NULL,
+        position INTEGER NOT NULL,
+        event TEXT NOT NULL,
+        made REAL NOT NULL,
+        message TEXT NOT NULL,
+        PRIMARY KEY (feed, position)
+    );
+    CREATE TABLE readers (
+        feed TEXT NOT NULL,
+        name TEXT NOT NULL,
+        start INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        state BLOB NOT NULL,
+        PRIMARY KEY (feed, name)
+    );
     """,
 )
 _OPENING_TIMEOUT_S = 5

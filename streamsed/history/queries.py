@@ -18,18 +18,40 @@ class Record(NamedTuple):
     duration_s: float
     score: float
     reason: str | None  # None while the event lasts
+    peak_dbfs: float | None  # None if an older daemon stored it
+
+
+class Listening(NamedTuple):
+    source: str
+    started: float
+    ended: float
 
 
 def read_history(
     path: Path, since: float, until: float, labels: Sequence[str], sources: Sequence[str]
 ) -> Iterator[Record]:
     """The events that started in this time, oldest first. An empty filter admits all."""
-    query = f"SELECT {', '.join(Record._fields)} FROM events WHERE started >= ? AND started < ?"
-    for column, values in (("label", labels), ("source", sources)):
-        query += f" AND {column} IN ({', '.join('?' * len(values))})" if values else ""
-    return map(
-        Record._make, _select(path, f"{query} ORDER BY started", [since, until, *labels, *sources])
+    query = (
+        f"SELECT {', '.join(Record._fields)} FROM events LEFT JOIN levels USING (id) "
+        f"WHERE started >= ? AND started < ?{_among('label', labels)}{_among('source', sources)} "
+        "ORDER BY started"
     )
+    return map(Record._make, _select(path, query, [since, until, *labels, *sources]))
+
+
+def read_listening(
+    path: Path, since: float, until: float, sources: Sequence[str]
+) -> Iterator[Listening]:
+    """When each source could be heard, within this time."""
+    query = (
+        "SELECT source, max(started, ?), min(ended, ?) FROM listening "
+        f"WHERE ended > ? AND started < ?{_among('source', sources)} ORDER BY started"
+    )
+    return map(Listening._make, _select(path, query, [since, until, since, until, *sources]))
+
+
+def _among(column: str, values: Sequence[str]) -> str:
+    return f" AND {column} IN ({', '.join('?' * len(values))})" if values else ""
 
 
 def stored_names(path: Path, column: str) -> list[str]:
@@ -44,7 +66,10 @@ def _select(path: Path, query: str, values: Sequence[object]) -> Iterator[Any]:
         with contextlib.closing(
             sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
         ) as connection:
-            if revision_of(connection, path):
+            if (revision := revision_of(connection, path)) == 1:  # reading must not migrate it
+                connection.execute("CREATE TEMP TABLE levels (id, peak_dbfs)")
+                connection.execute("CREATE TEMP TABLE listening (source, started, ended)")
+            if revision:
                 yield from connection.execute(query, values)
     except sqlite3.Error as error:
         raise StreamsedError(

@@ -36,8 +36,7 @@ class EventRecovery:
         if message.id in known:
             del known[message.id]
             return [*recovered, message]
-        shared = {name: getattr(message, name) for name in Onset.__struct_fields__}
-        return [*recovered, Onset(**shared), message]
+        return [*recovered, messages.onset_of(message), message]
 
     def flush(self) -> list[Message]:
         """The daemon is gone: end all that is open."""

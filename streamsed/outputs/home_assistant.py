@@ -2,12 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
+
+import msgspec
 
 import streamsed
 from streamsed.detection.model import Traits
+from streamsed.detection.rules import SENSITIVITIES, Sensitivity
 from streamsed.messages import State
+from streamsed.names import spoken
+
+
+class SwitchState(msgspec.Struct, frozen=True):
+    """Of one source."""
+
+    listening: bool = True
+    labels_off: frozenset[str] = frozenset()
+    sensitivity: Sensitivity | None = None
 
 
 def slug(name: str) -> str:
@@ -28,6 +40,8 @@ class SourceTopics:
         self.state = f"{self.root}/state"
         self.level = f"{self.root}/level"
         self.event = f"{self.root}/event"
+        self.switch = f"{self.root}/switch"
+        self.sensitivity = f"{self.root}/sensitivity"
 
     def label_state(self, label: str) -> str:
         return f"{self.root}/{slug(label)}/state"
@@ -35,28 +49,62 @@ class SourceTopics:
     def label_attributes(self, label: str) -> str:
         return f"{self.root}/{slug(label)}/attributes"
 
+    def label_switch(self, label: str) -> str:
+        return f"{self.root}/{slug(label)}/switch"
+
+    def switch_states(self, state: SwitchState, labels: Iterable[str]) -> dict[str, str]:
+        """Payloads, by their topics."""
+        on = {self.label_switch(label): label not in state.labels_off for label in labels}
+        on[self.switch] = state.listening
+        states = {topic: "ON" if is_on else "OFF" for topic, is_on in on.items()}
+        return states | {self.sensitivity: state.sensitivity or "normal"}
+
+    def commanded(
+        self, state: SwitchState, labels: Iterable[str], topic: str, payload: str
+    ) -> SwitchState:
+        """The state after a command. One that means nothing changes nothing."""
+        topic, changed = topic.removesuffix("/set"), msgspec.structs.replace
+        if topic == self.sensitivity and payload in SENSITIVITIES:
+            return changed(state, sensitivity=payload)
+        if payload not in ("ON", "OFF"):
+            return state
+        if topic == self.switch:
+            return changed(state, listening=payload == "ON")
+        named = {label for label in labels if self.label_switch(label) == topic}
+        off = state.labels_off - named if payload == "ON" else state.labels_off | named
+        return changed(state, labels_off=off)
+
     def discovery(
-        self, labels: Mapping[str, Traits], with_level: bool
+        self, labels: Mapping[str, Traits], with_level: bool, with_switches: bool = False
     ) -> dict[str, dict[str, Any]]:
         """Each entity's configuration, by its topic."""
         entities = [
             self._entity(
                 "binary_sensor",
                 slug(label),
-                label.replace("_", " ").capitalize(),
+                spoken(label),
+                enabled_by_default=traits.prominent,
                 device_class=traits.device_class,
                 state_topic=self.label_state(label),
                 json_attributes_topic=self.label_attributes(label),
             )
             for label, traits in labels.items()
         ]
+        # These stay available while the source is not: for late events, and in order to say why.
+        always = {"availability": [{"topic": self._daemon_availability}]}
         if labels:
             entities.append(
                 self._entity(
-                    "event", "sound", "Sound", state_topic=self.event, event_types=list(labels)
+                    "event",
+                    "sound",
+                    "Sound",
+                    state_topic=self.event,
+                    event_types=[*labels],
+                    **always,
                 )
             )
-        # This one stays available while the source is not, in order to say why.
+        if with_switches:
+            entities += self._switches(labels, always)
         entities.append(
             self._entity(
                 "sensor",
@@ -66,7 +114,7 @@ class SourceTopics:
                 device_class="enum",
                 options=list(get_args(State)),
                 entity_category="diagnostic",
-                availability=[{"topic": self._daemon_availability}],
+                **always,
             )
         )
         if with_level:
@@ -78,9 +126,37 @@ class SourceTopics:
                     state_topic=self.level,
                     unit_of_measurement="dBFS",
                     state_class="measurement",
+                    enabled_by_default=False,
                 )
             )
         return dict(entities)
+
+    def _switches(
+        self, labels: Mapping[str, Traits], shared: dict[str, Any]
+    ) -> list[tuple[str, dict[str, Any]]]:
+        def control(
+            component: str, key: str, name: str, topic: str, **own: Any
+        ) -> tuple[str, dict[str, Any]]:
+            topics = {"state_topic": topic, "command_topic": f"{topic}/set"}
+            return self._entity(component, key, name, **topics, **shared, **own)
+
+        return [
+            control("switch", "listening", "Listening", self.switch),
+            control(
+                "select", "sensitivity", "Sensitivity", self.sensitivity, options=SENSITIVITIES
+            ),
+            *(
+                control(
+                    "switch",
+                    f"hear_{slug(label)}",
+                    f"Hear {label.replace('_', ' ')}",
+                    self.label_switch(label),
+                    entity_category="config",
+                    enabled_by_default=traits.prominent,
+                )
+                for label, traits in labels.items()
+            ),
+        ]
 
     def _entity(
         self, component: str, key: str, name: str, **own: Any

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streamsed.audio.conditioning import Floats
+from streamsed.history.journal import Journal
 from streamsed.logs import RateLimitedLog
-from streamsed.messages import Edge, Message
+from streamsed.messages import Edge, Message, Offset, Onset
 
 log = logging.getLogger(__name__)
 
@@ -127,12 +128,14 @@ class OutputQueue:
 class Dispatcher:
     """Hands items to every output. Its lock keeps a status in step with the events around it."""
 
-    def __init__(self, run: str) -> None:
-        self.run = run
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
         self.queues: list[OutputQueue] = []
         self.lock = threading.Lock()
 
     def put(self, item: Item) -> None:
+        if isinstance(item, Onset | Offset):
+            self.journal.append(item)
         for output_queue in self.queues:
             output_queue.put(item)
 

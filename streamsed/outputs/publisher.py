@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import logging
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,13 +13,18 @@ import zmq
 
 from streamsed import messages
 from streamsed.errors import StreamsedError, UsageError
+from streamsed.history.journal import Journal
 from streamsed.locks import try_lock
+from streamsed.outputs.catch_up import CatchUp
 from streamsed.outputs.curve import read_key_pair, read_public_key
 from streamsed.outputs.output_queue import Item, Output
 from streamsed.textfiles import Settings
 
 log = logging.getLogger(__name__)
 
+# To subscribe to everything is to subscribe to these, and not to other subscribers' pages.
+_EVERYTHING = (b"e", b"s")
+_TICK_S, _CATCH_UP_TICK_S = 0.5, 0.05
 _MAX_TOPIC_BYTES = 1024
 _MAX_SUBSCRIPTIONS = 4096
 _QUEUED_PER_SUBSCRIBER = 2000
@@ -50,21 +56,28 @@ def is_local(endpoint: str) -> bool:
 class Publisher(Output):
     name = "ZeroMQ"
     takes = (messages.Envelope,)
-    tick_s = 0.5
+    tick_s = _TICK_S
 
     def __init__(
-        self, settings: ZeroMqSettings, context: "zmq.Context[zmq.Socket[bytes]] | None" = None
+        self,
+        settings: ZeroMqSettings,
+        context: "zmq.Context[zmq.Socket[bytes]] | None" = None,
+        journal: Journal | None = None,
     ) -> None:
         """Pass a `context` to share an inproc endpoint with a subscriber."""
         self._owns_context = context is None
         self._socket = (context or zmq.Context()).socket(zmq.XPUB)
+        self._socket.xpub_manual = True
         self._socket.maxmsgsize = _MAX_TOPIC_BYTES
         self._socket.sndhwm = _QUEUED_PER_SUBSCRIBER
         self._socket.linger = _LINGER_MS
         self._sends_spectrum = (
             is_local(settings.bind) if settings.spectrum is None else settings.spectrum
         )
-        self._prefixes: frozenset[bytes] = frozenset()
+        self._catch_up = journal and CatchUp(journal)
+        self._between_batches = True
+        self._score_subscribers: Counter[bytes] = Counter()
+        self._prefixes: tuple[bytes, ...] = ()
         self._scored: dict[str, bool] = {}
         self._ipc_lock: IO[str] | None = None
         self._authenticator: Any = None
@@ -89,32 +102,49 @@ class Publisher(Output):
     def wants_scores(self, source: str) -> bool:
         scored = self._scored  # replaced, not cleared, when subscriptions change
         if source not in scored:
-            scored[source] = f"scores/{source}/".encode().startswith(tuple(self._prefixes))
+            scored[source] = f"scores/{source}/".encode().startswith(self._prefixes)
         return scored[source]
 
     def send(self, item: Item) -> None:
         assert isinstance(item, messages.Envelope)
+        if self._between_batches:  # a subscription counts only once it has been taken
+            self._between_batches = False
+            self._take_subscriptions()
         if isinstance(item, messages.Scores) and not self._sends_spectrum:
             item = msgspec.structs.replace(item, spectrum=None)
         self._socket.send(messages.topic_of(item).encode(), zmq.SNDMORE)
         self._socket.send(messages.encode(item))
 
     def tick(self) -> None:
+        if self._between_batches:
+            self._take_subscriptions()
+        self._between_batches = True
+        if self._catch_up:
+            for topic, page in self._catch_up.pages():
+                self._socket.send_multipart([topic, messages.encode(page)])
+            self.tick_s = _CATCH_UP_TICK_S if self._catch_up.busy else _TICK_S
+
+    def _take_subscriptions(self) -> None:
         for _ in range(_MAX_SUBSCRIPTIONS):
             if not self._socket.poll(0):
                 return
             request = self._socket.recv()
-            if request[:1] == b"\x01":
-                self.subscribed.set()
-            prefix = request[1:]
-            if request[:1] in (b"\x00", b"\x01") and b"scores/".startswith(prefix[:7]):
-                full = len(self._prefixes) >= _MAX_SUBSCRIPTIONS
-                self._prefixes = (
-                    self._prefixes | {b"" if full else prefix}
-                    if request[0]
-                    else self._prefixes - {prefix}
-                )
-                self._scored = {}
+            if request[:1] in (b"\x00", b"\x01"):
+                self._take_subscription(request[1:], added=bool(request[0]))
+
+    def _take_subscription(self, prefix: bytes, added: bool) -> None:
+        for topic in [prefix] if prefix else _EVERYTHING:
+            self._socket.setsockopt(zmq.SUBSCRIBE if added else zmq.UNSUBSCRIBE, topic)
+        if self._catch_up:
+            (self._catch_up.add if added else self._catch_up.remove)(prefix)
+        if b"scores/".startswith(prefix[:7]):
+            counts = self._score_subscribers
+            key = prefix if prefix in counts or len(counts) < _MAX_SUBSCRIPTIONS else b""
+            counts[key] += 1 if added else -1
+            self._score_subscribers = +counts  # without those that have no subscriber left
+            self._prefixes, self._scored = tuple(self._score_subscribers), {}
+        if added:
+            self.subscribed.set()
 
     def close(self) -> None:
         self._socket.close()

@@ -1,23 +1,17 @@
 """Following daemons over ZeroMQ."""
 
-import contextlib
-import logging
-import os
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import zmq
 
 from streamsed import messages
-from streamsed.errors import UsageError, unknown_name
-from streamsed.messages import Message, Offset, Onset, Status
+from streamsed.errors import UsageError
+from streamsed.messages import Message, Page
 from streamsed.outputs.curve import read_key_pair, read_public_key
 from streamsed.outputs.event_recovery import EventRecovery
 
-log = logging.getLogger(__name__)
-
-EVENT_TOPICS = ("event/", "status/")  # status is what mends lost events
 QUIET_S = 4.0  # a daemon sends its status every second
 
 _MAX_BATCH = 1000
@@ -46,8 +40,9 @@ class Subscriber:
         self._context = context or zmq.Context.instance()
         self._topics = topics
         self._poller = zmq.Poller()
-        self._sockets: dict[str, zmq.Socket[bytes]] = {}
+        self.sockets: dict[str, zmq.Socket[bytes]] = {}
         self._recoveries = {endpoint: EventRecovery() for endpoint in endpoints}
+        self._requests: dict[str, list[str]] = {endpoint: [] for endpoint in endpoints}
         self._renew_at: dict[str, float] = {}
         self.quiet: set[str] = set()  # the endpoints that have sent nothing for a while
         try:
@@ -57,21 +52,19 @@ class Subscriber:
             self.close()
             raise
 
-    def receive(self, timeout_s: float) -> list[tuple[str, Message]]:
+    def receive(self, timeout_s: float) -> list[tuple[str, Message | Page]]:
         """(endpoint, message) for all that has arrived. Malformed messages are left out."""
         ready = dict(self._poller.poll(round(1000 * timeout_s)))
-        received = []
-        for endpoint, socket in list(self._sockets.items()):
+        received: list[tuple[str, Message | Page]] = []
+        for endpoint, socket in list(self.sockets.items()):
             recovery = self._recoveries[endpoint]
             arrived = self._drain(socket) if socket in ready else []
             if arrived:
                 self._renew_at[endpoint] = time.monotonic() + QUIET_S
                 self.quiet.discard(endpoint)
-                received += [
-                    (endpoint, recovered)
-                    for message in arrived
-                    for recovered in recovery.push(message)
-                ]
+                for message in arrived:
+                    whole = [message] if isinstance(message, Page) else recovery.push(message)
+                    received += [(endpoint, each) for each in whole]
             elif time.monotonic() > self._renew_at[endpoint]:
                 # ZeroMQ never retries after a protocol error, nor notices a stalled relay.
                 self.quiet.add(endpoint)
@@ -79,11 +72,20 @@ class Subscriber:
                 self._connect(endpoint)
         return received
 
+    def request(self, endpoint: str, topic: str) -> None:
+        """Ask for the journal. The last request stays too, since its answer may be on its way."""
+        requests, socket = self._requests[endpoint], self.sockets[endpoint]
+        if topic not in requests:
+            socket.subscribe(topic)
+            requests.append(topic)
+            if len(requests) > 2:
+                socket.unsubscribe(requests.pop(0))
+
     def close(self) -> None:
-        for socket in self._sockets.values():
+        for socket in self.sockets.values():
             socket.close()
 
-    def _drain(self, socket: "zmq.Socket[bytes]") -> list[Message]:
+    def _drain(self, socket: "zmq.Socket[bytes]") -> list[Message | Page]:
         arrived = []
         for _ in range(_MAX_BATCH):
             try:
@@ -95,16 +97,17 @@ class Subscriber:
         return arrived
 
     def _connect(self, endpoint: str) -> None:
-        if endpoint in self._sockets:
-            self._poller.unregister(self._sockets[endpoint])
-            self._sockets[endpoint].close()
-        self._sockets[endpoint] = socket = self._context.socket(zmq.SUB)
+        if endpoint in self.sockets:
+            self._poller.unregister(self.sockets[endpoint])
+            self.sockets[endpoint].close()
+        self.sockets[endpoint] = socket = self._context.socket(zmq.SUB)
         socket.linger = 0
         socket.maxmsgsize = messages.MAX_MESSAGE_BYTES
         socket.ipv6 = "[" in endpoint
         if self._keys:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self._keys
-        for topic in self._topics:
+        del self._requests[endpoint][:-1]
+        for topic in [*self._topics, *self._requests[endpoint]]:
             socket.subscribe(topic)
         try:
             socket.connect(endpoint)
@@ -114,45 +117,3 @@ class Subscriber:
             ) from error
         self._poller.register(socket, zmq.POLLIN)
         self._renew_at[endpoint] = time.monotonic() + QUIET_S
-
-
-def subscribe(
-    endpoint: str | Iterable[str] = messages.DEFAULT_ENDPOINT,
-    labels: Iterable[str] | None = None,
-    *,
-    server_key: str | os.PathLike[str] | None = None,
-    client_key: str | os.PathLike[str] | None = None,
-) -> Generator[Onset | Offset, None, None]:
-    """Yield the onsets and offsets of one daemon or several, for ever.
-
-    Every onset gets one offset. A missed onset is made up from the daemon's status, and an event
-    whose daemon restarts or falls silent ends with the reason "lost". The keys are files from
-    `streamsed keygen`.
-    """
-    endpoints = [endpoint] if isinstance(endpoint, str) else list(endpoint)
-    wanted = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
-    server, client = (None if key is None else Path(key) for key in (server_key, client_key))
-    # Connected now and not at the first `next`, so that nothing in between is missed.
-    subscriber = Subscriber(endpoints, EVENT_TOPICS, server, client)
-    return follow_events(subscriber, lambda offered: offered if wanted is None else wanted)
-
-
-def follow_events(
-    subscriber: Subscriber, choose: Callable[[list[str]], list[str]]
-) -> Generator[Onset | Offset, None, None]:
-    """`choose` says which labels are wanted, given some that a daemon has."""
-    warned: set[str] = set()
-    checked = False
-    with contextlib.closing(subscriber):
-        while True:
-            for endpoint, message in subscriber.receive(0.5):
-                if isinstance(message, messages.Edge) and message.label in choose([message.label]):
-                    yield message
-                elif isinstance(message, Status) and not checked:
-                    checked = True
-                    for label in set(choose(list(message.labels))) - message.labels.keys():
-                        advice = unknown_name("label", label, message.labels)
-                        log.warning("for %s at %s: %s", message.source, endpoint, advice)
-            for endpoint in subscriber.quiet - warned:
-                log.warning("nothing from %s; waiting for a daemon there", endpoint)
-            warned = set(subscriber.quiet)

@@ -15,7 +15,7 @@ from tests.support.processes import PATIENCE_S, STREAMSED, free_endpoint, json_l
 from tests.support.servers import http_server
 
 ROOT = Path(__file__).parents[2]
-FIELDS = ("label", "onset", "offset", "score", "detected_at")
+FIELDS = ("label", "onset", "offset", "score", "detected_at", "peak_dbfs")
 
 
 @pytest.mark.parametrize(

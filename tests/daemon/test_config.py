@@ -19,6 +19,7 @@ def test_the_example_shows_the_defaults():
 
 def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "a"), monkeypatch.setenv("MQTT_PASSWORD", 'b"$')
+    monkeypatch.setenv("TOPIC", "t")
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", EXAMPLE.read_text()))
     config = gather(tmp_path / "all.toml", live=True).config
     assert config.mqtt.password == 'b"$' and "viewer:a@" in config.sources["garden"].input
@@ -52,11 +53,17 @@ def test_any_encoding_and_line_end(tmp_path, encoding, newline):
         ("mqtt.password = '${NOT_SET_ANYWHERE}'", "not set"),
         ("history.keep_days = inf", "keep_days: inf is not a finite number"),
         ("[sources.hall]\nsilence_s = nan", "silence_s: nan is not a finite number"),
+        ("timezone = 'europe/london'", "give one like 'Europe/London'"),
+        ("rules.knock.hours = ['7pm-7am']", "no span of hours"),
+        ("[alerts.a]\nlabels = ['knock']", "exactly one of"),
+        ("alerts.a = {command = ['x'], labels = ['knok']}", "did you mean 'knock'"),
+        ("alerts.a.notify = 'ntfys://home/${EMPTY}'", "which is empty"),
         ("version = 2", "upgrade"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),
     ],
 )
-def test_mistakes_are_explained(tmp_path, text, message):
+def test_mistakes_are_explained(tmp_path, monkeypatch, text, message):
+    monkeypatch.setenv("EMPTY", "")
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(StreamsedError, match=message):
         gather(tmp_path / "c.toml", live=True)

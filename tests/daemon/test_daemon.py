@@ -14,8 +14,10 @@ from streamsed.audio.source import SourceLostError
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
 from streamsed.daemon.control import Control
+from streamsed.daemon.daemon import Daemon
 from streamsed.daemon.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.daemon.settings import gather
+from streamsed.daemon.sources import NamedSource
 from streamsed.detection.engines.onnx import OnnxEngine
 from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.selection import Adjustment, Selection
@@ -26,7 +28,7 @@ from streamsed.messages import Envelope
 from streamsed.outputs.output_queue import Output
 from streamsed.synthesis.catalogue import synthesise
 from tests.support import sounds
-from tests.support.daemons import Scripted, make_daemon, running
+from tests.support.daemons import Collector, Scripted, make_daemon, running
 from tests.support.processes import until
 
 
@@ -250,3 +252,26 @@ def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
         999.5,
         4601.5,
     ]
+
+
+def test_a_sound_under_way_is_reported_when_its_hours_begin(home, tmp_path, monkeypatch):
+    (path := tmp_path / "c.toml").write_text(
+        'timezone = "Asia/Tokyo"\nlabels = ["smoke_alarm"]\n'
+        'rules.smoke_alarm.hours = ["19:00-07:00"]'
+    )
+    now = [datetime.fromisoformat("2026-01-02T18:59+09:00").timestamp()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+
+    def connection(_stop):
+        for paused in ({"smoke_alarm": "outside_hours"}, {}, {"smoke_alarm": "outside_hours"}):
+            until(lambda paused=paused: heard.items and heard.of("status")[-1].paused == paused)
+            position = heard.of("status")[-1].position
+            yield sounds.endless_alarm(4)
+            until(lambda position=position: heard.of("status")[-1].position >= position + 4)
+            now[0] += 7 * 3600
+
+    daemon = Daemon(gather(path), [NamedSource("cot", Scripted(connection))])
+    daemon.add_output(heard := Collector())
+    daemon.run()
+    (offset,) = heard.of("offset")
+    assert (round(offset.onset), round(offset.offset), offset.reason) == (4, 8, "disabled")

@@ -202,6 +202,6 @@ def test_detection_imports_nothing_heavy(alarm_wav):
     script = (
         "import sys, streamsed, streamsed.cli.serving, streamsed.training.teaching.teach\n"
         "assert streamsed.detect(sys.argv[1], device='cpu')\n"
-        "print(*{'torch', 'librosa', 'scipy', 'matplotlib'} & set(sys.modules))"
+        "print(*{'torch', 'librosa', 'scipy', 'matplotlib', 'apprise'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, alarm_wav], text=True) == "\n"

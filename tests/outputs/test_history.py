@@ -15,14 +15,16 @@ import soundfile
 
 from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
+from streamsed.history import database
 from streamsed.history.database import HistorySettings
+from streamsed.history.journal import Journal
 from streamsed.history.queries import read_history
-from streamsed.messages import iso_time
+from streamsed.messages import iso_time, unix_time
 from streamsed.outputs.clips import Clips, ClipSettings
 from streamsed.outputs.history import History
 from streamsed.outputs.output_queue import Audio
 from tests.support import sounds
-from tests.support.daemons import offset, onset
+from tests.support.daemons import offset, onset, status
 from tests.support.processes import PATIENCE_S, json_lines, run, until
 
 RELEASED_HISTORY = Path(__file__).parents[1] / "released/be69681/history.sqlite"
@@ -34,14 +36,16 @@ def stored():
 
 
 def store(*offsets, keep_days=1e5):
-    with contextlib.closing(History(HistorySettings(keep_days=keep_days), "run")) as history:
+    with contextlib.closing(
+        History(HistorySettings(keep_days=keep_days), Journal("run"))
+    ) as history:
         for message in offsets:
             history.send(message)
 
 
 def test_after_sigkill_the_next_start_closes_its_events_but_not_a_living_daemons(processes):
     """A crash must not leave an event open for ever."""
-    living = History(HistorySettings(), "living")
+    living = History(HistorySettings(), Journal("living"))
     living.send(onset(run="living", onset_time=iso_time(time.time() - 60)))
     living.tick()
     daemon = processes.piped_daemon()
@@ -144,9 +148,9 @@ def test_daemons_can_create_one_history_at_once(tmp_path):
         settings, start = HistorySettings(path=str(tmp_path / str(attempt))), threading.Barrier(8)
 
         def write(run, settings=settings, start=start):
-            history = History(settings, run)
-            history.send(onset(id=run, run=run))
             start.wait()
+            history = History(settings, Journal(run))
+            history.send(onset(id=run, run=run))
             history.tick()
             return history
 
@@ -157,6 +161,50 @@ def test_daemons_can_create_one_history_at_once(tmp_path):
         ] * 8
         for history in histories:
             history.close()
+
+
+def test_a_migration_that_fails_midway_changes_nothing(tmp_path, monkeypatch):
+    path = shutil.copy(RELEASED_HISTORY, tmp_path / "db")
+
+    def dump():
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            return list(connection.iterdump())
+
+    before = dump()
+    with monkeypatch.context() as patch, pytest.raises(sqlite3.Error):
+        patch.setattr(database, "_REVISIONS", (*database._REVISIONS, "SELECT crash();"))
+        database.opening(path).__enter__()
+    assert dump() == before
+    with database.opening(path) as connection, contextlib.closing(connection):
+        # What the first release checks and does.
+        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+        connection.execute("INSERT INTO events VALUES ('i', 'r', 's', 'l', 5, 1, 0.5, 'ended')")
+        connection.commit()
+    assert set(before) < set(dump()) and next(read_history(path, 0, 9, [], [])).peak_dbfs is None
+
+
+def test_no_events_differs_from_not_listening():
+    began = time.time() // 1 - 500
+    states = ["listening"] * 61 + ["offline"] * 100 + ["listening"] * 31 + ["ended"]
+    store(*(status(state=state, seq=n, time=iso_time(began + n)) for n, state in enumerate(states)))
+    spans = json_lines(run("history", "--listening", "--format", "jsonl").stdout)
+    assert [[unix_time(span[end]) - began for end in ("from", "to")] for span in spans] == [
+        [0, 61],
+        [161, 192],
+    ]
+    assert run("history").stdout == "no events match; hall listened for 0:01:32\n"
+    assert "no source is known to have listened" in run("history", "--since", "1m").stdout
+
+
+def test_an_events_peak_level_is_in_its_messages_and_the_history(processes):
+    daemon = processes.piped_daemon("--labels", "smoke_alarm")
+    scene = sounds.scene(
+        14, (2, sounds.pulses(2)), (4, 4 * sounds.pulses(1)), (6.1, sounds.hiss(0.16, 0.4))
+    )
+    daemon.communicate(sounds.pcm(scene))
+    peaks = [daemon.watcher.wait(type=kind)["peak_dbfs"] for kind in ("onset", "offset")]
+    assert peaks == pytest.approx([-23, -10.9], abs=0.3)
+    assert [record.peak_dbfs for record in stored()] == peaks[1:]
 
 
 def test_a_misspelt_label_or_source_gets_the_nearest():
@@ -175,7 +223,7 @@ def test_a_foreign_database_is_left_alone(tmp_path, script, message):
         connection.executescript(script)
     before = (tmp_path / "db").read_bytes()
     with pytest.raises(StreamsedError, match=message):
-        History(HistorySettings(path=str(tmp_path / "db")), "run").tick()
+        History(HistorySettings(path=str(tmp_path / "db")), Journal("run")).tick()
     assert (tmp_path / "db").read_bytes() == before
 
 

@@ -1,20 +1,27 @@
 import json
 import os
 import re
+import signal
 import subprocess
 
 from streamsed.outputs.home_assistant import slug
-from streamsed.outputs.mqtt import default_node
+from streamsed.outputs.mqtt_connection import default_node
 from tests.support import sounds
+from tests.support.daemons import backdate_journal
 from tests.support.processes import PATIENCE_S, free_endpoint, run, until
 
 ALARM = "streamsed/attic/hall/smoke_alarm/state"
 DAEMON = "streamsed/attic/availability"
+EVENT = "streamsed/attic/hall/event"
 NODE = 'mqtt.node = "attic"\nmqtt.level_interval_s = 1\n'
 
 
 def becomes(client, topic, payload):
     until(lambda: client.latest.get(topic) == payload, lambda: f"{payload} in {client.latest}")
+
+
+def events(client):
+    return [json.loads(text) for topic, text, _ in list(client.received) if topic == EVENT]
 
 
 def configs(client):
@@ -57,7 +64,7 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
     assert all(
         (entry["topic"], "online", False) in client.received for entry in sensor["availability"]
     )
-    assert json.loads(client.latest["streamsed/attic/hall/event"])["event_type"] == "smoke_alarm"
+    assert until(lambda: events(client))[0]["event_type"] == "smoke_alarm"
     assert -60 < float(until(lambda: client.latest.get("streamsed/attic/hall/level"))) < -10
     becomes(client, "streamsed/attic/hall/availability", "offline")  # the pipe has stalled
     assert client.latest[ALARM] == "OFF"
@@ -71,14 +78,14 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
     assert "streamsed/attic/hall/event" not in later.latest
 
 
-def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes, broker):
+def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes, broker, home):
     """A retained ON would outlive the daemon that sent it."""
     broker.start()
     client = broker.client()
     daemon = processes.piped_daemon("--mqtt", broker.url, config=NODE)
     becomes(client, DAEMON, "online")
     neighbour = processes.piped_daemon("--mqtt", broker.url, "--labels", "knock")
-    until(lambda: len(configs(client)) == 20 + 4)
+    until(lambda: len(configs(client)) == len(home.spec.labels) + 3 + 4)
     daemon.feed(sounds.pcm(sounds.endless_alarm(2.4)))
     becomes(client, ALARM, "ON")
     daemon.kill()
@@ -91,7 +98,7 @@ def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes
     assert client.latest[f"streamsed/{default_node(neighbour.endpoint)}/availability"] == "online"
 
 
-def test_a_late_or_restarted_broker_gets_discovery_and_state(processes, broker):
+def test_a_late_or_restarted_broker_gets_discovery_and_state(processes, broker, home):
     """A broker may be down at boot, or come back empty."""
     daemon = processes.piped_daemon("--mqtt", broker.url, config=NODE)
     until(lambda: "cannot be reached" in daemon.log())
@@ -105,9 +112,95 @@ def test_a_late_or_restarted_broker_gets_discovery_and_state(processes, broker):
         )
         broker.start()
         becomes(client := broker.client(), DAEMON, "online")
-        assert len(configs(client)) == 20 and client.latest[ALARM] == "OFF"
+        assert len(configs(client)) == len(home.spec.labels) + 3 and client.latest[ALARM] == "OFF"
         assert (ALARM, "ON", False) not in client.received
         broker.kill()
+
+
+def test_events_that_a_broker_missed_come_late_and_pulse_no_sensor(processes, broker):
+    arguments = "--mqtt", broker.url, "--labels", "smoke_alarm"
+    daemon = processes.piped_daemon(*arguments, config=NODE)
+    daemon.communicate(sounds.pcm(sounds.alarm_scene()))
+    missed = daemon.watcher.wait(type="onset")
+    backdate_journal(60)
+    broker.start()
+    client = broker.client()
+    for runs in (1, 2):
+        daemon = processes.piped_daemon(*arguments, config=NODE)
+        until(lambda runs=runs: client.received.count((DAEMON, "online", False)) >= runs)
+        daemon.feed(sounds.pcm(sounds.alarm_scene()))
+        until(lambda runs=runs: len(events(client)) > runs)
+        daemon.communicate()
+    assert [event["late"] for event in events(client)] == [True, False, False]
+    assert (events(client)[0]["id"], events(client)[0]["onset_time"]) == (
+        missed["id"],
+        missed["onset_time"],
+    )
+    topics = [topic for topic, _, _ in client.received]
+    assert (
+        topics.index(DAEMON) < topics.index(EVENT)
+        and client.received.count((ALARM, "ON", False)) == 2
+    )
+
+
+def test_what_home_assistant_missed_while_it_restarted_is_sent_again(processes, broker):
+    broker.start()
+    client = broker.client()
+    daemon = processes.piped_daemon("--mqtt", broker.url, "--labels", "smoke_alarm", config=NODE)
+    becomes(client, DAEMON, "online")
+    client.publish("homeassistant/status", "offline", qos=1).wait_for_publish()
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    until(lambda: events(client))
+    client.publish("homeassistant/status", "online")
+    until(lambda: len(events(client)) == 2)
+    assert events(client)[0]["id"] == events(client)[1]["id"]
+
+
+def test_switches_end_events_keep_entities_and_outlast_reloads_and_restarts(processes, broker):
+    broker.start()
+    client, hall = broker.client(), "streamsed/attic/hall"
+    client.publish(f"{hall}/switch/set", "OFF", retain=True)  # a stale command is not obeyed
+    arguments = "--mqtt", broker.url, "--labels", "smoke_alarm,knock"
+    daemon = processes.piped_daemon(*arguments, config=NODE + "mqtt.control = true")
+    becomes(client, DAEMON, "online")
+    entities, alarm = configs(client), sounds.pcm(sounds.endless_alarm(1))
+    commands = {entity.get("command_topic") for entity in entities.values()}
+    assert {f"{hall}/{name}/set" for name in ("switch", "knock/switch", "sensitivity")} < commands
+    normal = daemon.watcher.wait(type="status")["labels"]
+    until(lambda: daemon.feed(alarm) or daemon.watcher.all(type="onset"))
+    client.publish(f"{hall}/smoke_alarm/switch/set", "OFF")
+    until(lambda: daemon.feed(alarm) or daemon.watcher.all(reason="disabled"))
+    client.publish(f"{hall}/sensitivity/set", "high")
+    becomes(client, f"{hall}/sensitivity", "high")
+    daemon.send_signal(signal.SIGHUP)
+    until(lambda: "reloaded" in daemon.log())
+    for _ in range(2):
+        status = daemon.watcher.next(type="status")
+        assert status["paused"] == {"smoke_alarm": "switched_off"} and status["labels"] != normal
+        daemon.kill()
+        becomes(client, DAEMON, "offline")
+        daemon = processes.piped_daemon(*arguments, config=NODE + "mqtt.control = true")
+        becomes(client, DAEMON, "online")
+    assert configs(client) == entities and client.latest[f"{hall}/smoke_alarm/switch"] == "OFF"
+    daemon.watcher.wait(state="offline")
+    client.publish(f"{hall}/switch/set", "OFF")
+    daemon.watcher.wait(paused=dict.fromkeys(normal, "switched_off"))
+    for topic in ("switch", "smoke_alarm/switch"):
+        client.publish(f"{hall}/{topic}/set", "ON")
+    daemon.watcher.next(paused={})
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    daemon.watcher.wait(type="onset")
+
+
+def test_without_control_nothing_can_be_switched(processes, broker):
+    broker.start()
+    client = broker.client()
+    daemon = processes.piped_daemon("--mqtt", broker.url, config=NODE)
+    becomes(client, DAEMON, "online")
+    client.publish("streamsed/attic/hall/switch/set", "OFF", qos=1).wait_for_publish()
+    daemon.watcher.next(type="status")
+    assert daemon.watcher.next(type="status")["paused"] == {}
+    assert not any("command_topic" in entity for entity in configs(client).values())
 
 
 def test_credentials_and_tls(processes, broker, tmp_path, certificate):

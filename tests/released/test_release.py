@@ -110,6 +110,8 @@ def test_home_assistants_entities_stay(release, home):
     now, released = topics.discovery(labels, True), release[1]["discovery"]
     for entity in released.values():
         del entity["device"]["sw_version"]
+        if "event_types" in entity:  # it stays available without its source, for late events
+            del entity["availability"][1]
     assert like(now, released) == released
 
 

@@ -1,11 +1,13 @@
 import contextlib
 import math
+import sqlite3
 import threading
 
 from streamsed import messages
 from streamsed.daemon.daemon import Daemon
 from streamsed.daemon.settings import gather
 from streamsed.daemon.sources import NamedSource
+from streamsed.history.database import HistorySettings
 from streamsed.outputs.output_queue import Output
 
 ENVELOPE = {"source": "hall", "run": "r1", "seq": 0, "time": "2026-01-02T03:04:05.000Z"}
@@ -41,6 +43,16 @@ def status(**fields):
         | {"active": [], "level_dbfs": -40.0, "lag_s": 0.1, "dropped_s": 0.0}
         | fields
     )
+
+
+def backdate_journal(seconds):
+    """As if the daemon had stopped this long ago."""
+    with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
+        connection.execute(
+            "UPDATE journal SET made = made - :by, message = json_set(message, '$.time', "
+            "strftime('%Y-%m-%dT%H:%M:%fZ', made - :by, 'unixepoch'))",
+            {"by": seconds},
+        )
 
 
 class Scripted:

@@ -211,5 +211,31 @@ def http_server(respond, certificate=None):
             server.shutdown()
 
 
+class Receiver(contextlib.ExitStack):
+    """Keeps each request's JSON, and answers with `status`, or hangs while that is None."""
+
+    def __init__(self, status=200):
+        super().__init__()
+        self.status, self.taken, self.requests = status, [], []
+        self.url = self.enter_context(http_server(self._respond))
+        self._closed = threading.Event()
+        self.callback(self._closed.set)
+
+    def _respond(self, request):
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        request.json, request.arrived = json.loads(body or "null"), time.time()
+        status = self.status
+        self.requests.append(request)
+        if status is None:
+            self._closed.wait()
+            return
+        status = 200 if request.path == "/moved" else status
+        if status == 200:
+            self.taken.append(request.json)
+        request.send_response(status)
+        request.send_header("Location", "/moved")
+        request.end_headers()
+
+
 if __name__ == "__main__":
     stream_alarm(*sys.argv[1:])

@@ -1,0 +1,35 @@
+import os
+
+import typer
+
+from streamsed.cli import options
+from streamsed.terminal import printable
+
+
+def check(
+    sources: options.Sources = None,
+    config: options.Config = None,
+    notify: options.Notify = None,
+    mqtt: options.Mqtt = None,
+) -> None:
+    """Try every source, the broker and every alert, and say what works.
+
+    It really sends a test to each alert. The exit code is 1 if anything fails.
+    """
+    from streamsed.audio.portaudio import PORTAUDIO
+    from streamsed.daemon.settings import gather
+    from streamsed.daemon.sources import choose_sources
+    from streamsed.daemon.trial import try_everything
+
+    settings = gather(config, live=True, mqtt=mqtt, notify=notify)
+    failed = False
+    for part, works, detail in try_everything(
+        settings, choose_sources(sources or [], settings.config.sources)
+    ):
+        print(printable(f"{'ok' if works else 'FAILED':6}  {part}: {detail}"), flush=True)
+        failed |= not works
+    if not settings.config.alerts and not settings.config.mqtt.url:
+        print("No alert is set up, so nobody would be told. Add one with --notify URL.", flush=True)
+    if PORTAUDIO.hangs:  # so would a normal exit
+        os._exit(1)
+    raise typer.Exit(int(failed))

@@ -1,0 +1,32 @@
+"""Times of day, as a clock on the wall shows them."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, tzinfo
+
+_SPAN = re.compile(r"\s*(\d?\d):([0-5]\d)\s*[-\u2013]\s*(\d?\d):([0-5]\d)\s*")
+_DAY_MINUTES = 24 * 60
+
+
+def parse_span(text: str) -> tuple[int, int]:
+    """The minutes after midnight at which it begins and ends."""
+    if found := _SPAN.fullmatch(text):
+        begin, end = (60 * int(found[at]) + int(found[at + 1]) for at in (1, 3))
+        if begin != end and begin < _DAY_MINUTES and end <= _DAY_MINUTES:
+            return begin, end
+    raise ValueError(f'{text!r} is no span of hours; write one like "19:00-07:00"')
+
+
+def local_time(unix_s: float, zone: tzinfo | None) -> datetime:
+    """Without a `zone`, in the machine's."""
+    return datetime.fromtimestamp(unix_s, zone) if zone else datetime.fromtimestamp(unix_s)
+
+
+def within(hours: Sequence[str], unix_s: float, zone: tzinfo | None) -> bool:
+    """Without any `hours`, always."""
+    now = local_time(unix_s, zone)
+    minute = 60 * now.hour + now.minute
+    return not hours or any(
+        begin <= minute < end if begin < end else not end <= minute < begin
+        for begin, end in map(parse_span, hours)
+    )
