@@ -14,14 +14,14 @@ from streamsed.annotations.label_files import read_entries, recording_key
 from streamsed.annotations.recordings import Span
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
+from streamsed.detection.model import Spec, load_model
 from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rules import SENSITIVITIES, Rule
 from streamsed.detection.selection import resolve
 from streamsed.evaluation.event_counts import EventCounts
 from streamsed.training.acoustics import telephone
 from streamsed.training.scenes.calibration import count
-from streamsed.training.scenes.validation import EVERYDAY_LABELS, Truth
+from streamsed.training.scenes.validation import Truth
 from streamsed.training.soundscapes import Palette, compose
 
 # (false alerts an hour, recall), from the scoreboard's README.
@@ -68,9 +68,9 @@ def counts_of(tallies: dict[str, list[EventCounts]]) -> np.ndarray:
     ).swapaxes(0, 1)
 
 
-def headline(counts: np.ndarray, labels: list[str]) -> tuple[float, float, int]:
+def headline(counts: np.ndarray, spec: Spec) -> tuple[float, float, int]:
     events, found, false, everyday = counts.sum(0).T
-    present, alerting = events > 0, [label not in EVERYDAY_LABELS for label in labels]
+    present, alerting = events > 0, [not label.traits.everyday for label in spec.labels]
     return (
         (2 * found / (events + found + false + 1e-9))[present].mean(),
         (found[present] / events[present]).mean(),
@@ -97,9 +97,9 @@ def report_scoreboard(
     for sensitivity in SENSITIVITIES:
         tallies = board.tallies({label.name: label.rules[sensitivity] for label in spec.labels})
         counts = counts_of(tallies)
-        f1, recall, false = headline(counts, spec.names)
+        f1, recall, false = headline(counts, spec)
         low, high = np.quantile(
-            [headline(rng.choice(counts, len(counts)), spec.names)[0] for _ in range(2000)],
+            [headline(rng.choice(counts, len(counts)), spec)[0] for _ in range(2000)],
             [0.025, 0.975],
         )
         times = [
@@ -120,8 +120,8 @@ def report_scoreboard(
         spec.names, points["normal"][2], strict=True
     ):
         print(
-            f"| `{label}` | {recordings[label]} | {events} | {found / events:.2f} | {false} | "
-            f"{everyday} | {2 * found / (events + found + false):.2f} |"
+            f"| `{label}` | {recordings[label]} | {events} | {found / max(1, events):.2f} | {false} | "
+            f"{everyday} | {2 * found / max(1, events + found + false):.2f} |"
         )
     if plot:
         sweeps = (
@@ -129,7 +129,7 @@ def report_scoreboard(
             for by in np.arange(-1.5, 2.1, 0.5)
         )
         _, recalls, falses = zip(
-            *(headline(counts_of(board.tallies(rules)), spec.names) for rules in sweeps),
+            *(headline(counts_of(board.tallies(rules)), spec) for rules in sweeps),
             strict=True,
         )
         figure = Figure((7, 4), layout="constrained")

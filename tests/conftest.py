@@ -12,7 +12,7 @@ from tests.support.processes import Processes
 if not importlib.util.find_spec("torch"):  # the light install runs all the others
     collect_ignore = ["networks", "evaluation", "cli/test_extras.py"]
     collect_ignore += [f"detection/test_{name}.py" for name in ("engines", "features")]
-    collect_ignore += [f"training/test_{name}.py" for name in ("scenes", "train")]
+    collect_ignore += [f"training/test_{name}.py" for name in ("calibration", "scenes", "train")]
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -98,8 +98,7 @@ class NetworkStream:
             # FFmpeg says "I/O error" of a refused certificate, and reads no Content-Type for us.
             if self._tls:
                 self._shake_hands(self._tls)
-            unrecognised = (av.ExitError, av.InvalidDataError, av.EOFError, av.ArgumentError)
-            if self._rtsp or self._raw or not isinstance(error, unrecognised):
+            if self._rtsp or self._raw or isinstance(error, av.HTTPError | ConnectionError):
                 raise
             self._raw = announced_format(self._parts, self._tls)
             if not self._raw:

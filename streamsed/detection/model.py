@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -37,6 +37,9 @@ FILTERS_KEY = "mel_filters"
 _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
+# What raises a label: its sound, the same sound for several seconds, or one that comes back.
+Evidence = Literal["sound", "lasting", "recurring"]
+
 
 class Traits(msgspec.Struct, frozen=True):
     """What a label means to people."""
@@ -64,6 +67,7 @@ class Label(msgspec.Struct, frozen=True):
     synthesised: bool = False  # trained partly or wholly on synthesised sound
     taught: bool = False  # scored by a head from `teach`
     traits: Traits = Traits()
+    evidence: Evidence = "sound"
 
     def __post_init__(self) -> None:
         if len(self.rules) != len(SENSITIVITIES):

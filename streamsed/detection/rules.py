@@ -11,7 +11,7 @@ SENSITIVITIES: tuple[Sensitivity, ...] = ("low", "normal", "high")
 
 Score = Annotated[float, Meta(ge=0, le=1)]
 Seconds = Annotated[float, Meta(ge=0, le=3600)]
-Shift = Annotated[float, Meta(ge=-2, le=2)]
+Shift = Annotated[float, Meta(ge=-10, le=2)]
 
 
 class Rule(Settings, frozen=True):

@@ -10,6 +10,7 @@ from streamsed.audio.conditioning import Floats
 from streamsed.detection.engines.base import Inference
 from streamsed.detection.loudness import LoudnessMeter
 from streamsed.detection.model import LOUD, Model
+from streamsed.detection.repetition import STAGES
 from streamsed.detection.selection import Rulebook
 from streamsed.detection.slicer import Block
 from streamsed.detection.taught import TaughtHeads
@@ -25,7 +26,7 @@ class Reading:
     levels_dbfs: Floats  # [slice]
     _recent_outputs: tuple[Floats, ...]  # the engine's, ending with those of these slices
     _window_slices: int
-    _taught_columns: list[int]
+    _untagged_columns: list[int]  # whose scores are not the network's own
 
     @property
     def attention(self) -> Floats:
@@ -46,7 +47,7 @@ class Reading:
         sums = totals[window:] - totals[:count]
         tags = self.scores.copy()
         tags[:, : sums.shape[-1]] = (sums[:, 0] / (sums[:, 1] + 1e-7)).mean(1).clip(0, 1)
-        tags[:, self._taught_columns] = self.scores[:, self._taught_columns]
+        tags[:, self._untagged_columns] = self.scores[:, self._untagged_columns]
         return tags
 
 
@@ -56,7 +57,7 @@ def _weights(attention_logits: Floats) -> npt.NDArray[np.float64]:
 
 
 class Scorer:
-    """Adds the taught labels and `loud` to the network's own, and lines up a late answer."""
+    """Adds taught labels, repetition and `loud` to the network's scores. Lines up a late answer."""
 
     def __init__(self, model: Model) -> None:
         self._spec = spec = model.spec
@@ -64,6 +65,12 @@ class Scorer:
         self._slice_s, self._window_slices = spec.slice_s, spec.window_slices
         self._lookahead_slices = spec.architecture.lookahead_slices
         self._taught = TaughtHeads(model)
+        self._stages = {
+            column: STAGES[label.evidence](spec.slice_s)
+            for column, label in enumerate(spec.labels)
+            if label.evidence != "sound"
+        }
+        self._untagged_columns = [*self._taught.columns, *self._stages]
         self._meter = LoudnessMeter(spec.slice_s)
         self.reset()
 
@@ -78,6 +85,8 @@ class Scorer:
         self._recent_slices = 0
         self._taught.reset()
         self._meter.reset()
+        for stage in self._stages.values():
+            stage.reset()
 
     def push(self, block: Block, answer: Inference, rulebook: Rulebook) -> Reading:
         """Take a block, and one source's row of the engine's answer to it."""
@@ -100,7 +109,7 @@ class Scorer:
             levels,
             tuple(self._recent_outputs),
             self._window_slices,
-            self._taught.columns,
+            self._untagged_columns,
         )
 
     def flush(self) -> None:
@@ -121,6 +130,8 @@ class Scorer:
         scores[:, : self._spec.outputs] = outputs[:, 0, 0] if alone else outputs[:, 0].mean(1)
         if self._taught.columns and len(scores):
             self._taught.apply(scores, embedding, log_mel)
+        for column, stage in self._stages.items() if len(scores) else ():
+            scores[:, column] = stage.push(scores[:, column], log_mel)
         return scores
 
     def _remember(self, outputs: Floats) -> None:

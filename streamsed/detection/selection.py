@@ -107,10 +107,9 @@ def _adjusted(name: str, rule: Rule, chosen: Adjustment) -> Rule:
     given = {
         field: getattr(chosen, field) for field in fields if getattr(chosen, field) is not None
     }
-    if chosen.on is not None:
-        given.setdefault("off", min(rule.off, chosen.on))
-    if given.get("off", rule.off) > given.get("on", rule.on):
-        raise UsageError(
-            f"rules.{name}: `off` is above `on` ({given.get('on', rule.on)}); lower it"
-        )
+    on = given.get("on", rule.on)
+    if chosen.on is not None and given.get("off", 0) > on:
+        raise UsageError(f"rules.{name}: `off` is above `on` ({on}); lower it")
+    # An `off` that was written for another model must not stop this one from starting.
+    given["off"] = min(given.get("off", rule.off), on)
     return msgspec.structs.replace(rule, **given)

@@ -13,7 +13,6 @@ from streamsed.messages import Reason
 
 # A score that hovers between the two thresholds for long does not date an onset further back.
 MAX_BACKDATING_S = 3.0
-_LEVELS_KEPT_S = MAX_BACKDATING_S + 2  # and the largest shift of an onset
 _NEVER = Rule(on=math.inf, off=math.inf, sure=math.inf)
 
 
@@ -73,6 +72,8 @@ class Tracker:
         self.needs_tags = any(rule.tag for rule in self._rules)
         self._off = np.array([rule.off for rule in self._rules], np.float32)
         self._smoothing = [max(1, self._slices(rule.smoothing_s)) for rule in self._rules]
+        earliest_s = min(0, *(rule.onset_shift_s for rule in self._rules))
+        self._levels_kept = self._slices(MAX_BACKDATING_S - earliest_s) + 2
         kept = max(self._smoothing) - 1
         self._recent = np.pad(self._recent, ((kept, 0), (0, 0)))[len(self._recent) :]
         return changes
@@ -86,7 +87,7 @@ class Tracker:
     ) -> list[Change]:
         """Take [slice, label] of each. `heard_s` is where the audio ends, if within them."""
         levels = [SILENCE_DBFS] * len(scores) if levels_dbfs is None else levels_dbfs.tolist()
-        earlier = self._levels_dbfs[-self._slices(_LEVELS_KEPT_S) - 1 :]
+        earlier = self._levels_dbfs[-self._levels_kept :]
         self._levels_dbfs, self._first_level = earlier + levels, self._count - len(earlier)
         joined = np.concatenate([self._recent, scores])
         heard = scores >= self._off

@@ -108,7 +108,10 @@ def write_fact(connection: sqlite3.Connection, name: str, value: float) -> None:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+    # A transaction that reads first would be refused, without a wait, when it came to write.
+    connection = sqlite3.connect(
+        path, timeout=1, isolation_level="IMMEDIATE", check_same_thread=False
+    )
     connection.execute("PRAGMA synchronous = NORMAL")
     return connection
 

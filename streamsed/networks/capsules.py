@@ -81,6 +81,12 @@ class CapsuleHead(nn.Module):
                 logits = torch.log(squared + _EPSILON)  # whose sigmoid is the squashed length
         return logits.reshape(maps.shape[0], -1, self.labels), capsules.reshape_as(maps)
 
+    @torch.no_grad()
+    def rescale(self, slopes: Tensor, biases: Tensor) -> None:
+        """From now on, multiply each label's logits by its slope and add its bias."""
+        self.slope.mul_(slopes.to(self.slope))
+        self.bias.mul_(slopes.to(self.bias)).add_(biases.to(self.bias))
+
     def _predictions(self, capsules: Tensor) -> Tensor:
         """Each primary capsule's vote for each label's, from [slice * input, primary size]."""
         inputs, size, _ = self.transforms.shape

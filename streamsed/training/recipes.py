@@ -8,7 +8,8 @@ from msgspec import Meta
 
 from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.detection.features import FeatureSettings
-from streamsed.detection.rules import Rule
+from streamsed.detection.model import Evidence, Traits
+from streamsed.detection.rules import Rule, Seconds
 from streamsed.errors import UsageError, unknown_name
 from streamsed.networks.architecture import Architecture, Share
 from streamsed.shipped import find_recipe
@@ -52,6 +53,24 @@ class LabelSettings(Settings, frozen=True):
     patience_s: Weight = 0  # how much of its sound need not raise it yet
     lasting: bool = False  # it can fill a whole scene
     everyday: bool = False  # heard all day, also behind other sounds, and no cause for an alert
+    # The rest does not change what the network learns.
+    evidence: Evidence = "sound"
+    leniency: Annotated[float, Meta(ge=-5, le=5)] = 0  # logits below the common threshold
+    smoothing_s: Annotated[float, Meta(ge=0, le=5)] = 0.48
+    gap_s: Seconds = 1.6
+    urgent: bool = False
+    device_class: str = "sound"
+    prominent: bool = True
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(self.urgent, self.everyday, self.device_class, self.prominent)
+
+    @property
+    def for_training(self) -> "LabelSettings":
+        return LabelSettings(
+            self.includes, self.overlaps, self.patience_s, self.lasting, self.everyday
+        )
 
 
 class Teachers(Settings, frozen=True):

@@ -15,7 +15,7 @@ from streamsed.names import check_name
 from streamsed.networks.network import Network
 from streamsed.plots.history import plot_history
 from streamsed.training.cache import digest
-from streamsed.training.recipes import Recipe
+from streamsed.training.recipes import LabelSettings, Recipe
 from streamsed.training.run import Run
 from streamsed.training.saving import save_model
 from streamsed.training.scenes.excerpts import cut_at_labels
@@ -80,7 +80,10 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
 
 
 def _trajectory(recipe: Recipe) -> Recipe:
-    """Without its length if the schedule does not depend on it, so a run can be prolonged."""
+    """What the steps so far depend on, so that a run can be prolonged or calibrated again."""
+    tables = {name: table.for_training for name, table in recipe.labels.items()}
+    tables = {name: table for name, table in tables.items() if table != LabelSettings()}
+    recipe = msgspec.structs.replace(recipe, labels=tables)
     if recipe.scenes and recipe.scenes.refit_epochs:
         scenes = msgspec.structs.replace(recipe.scenes, refit_epochs=1)
         return msgspec.structs.replace(recipe, epochs=1, scenes=scenes)

@@ -169,9 +169,9 @@ def test_a_camera_that_offers_only_udp(processes):
     ],
 )
 def test_raw_g711_over_http(subtype, content_type, raw):
-    tone = sounds.pulses(4, 1000)
+    tone = sounds.pulses(30, 1000)
     body = encoded(tone[::2], 8000, format="RAW", subtype=subtype)
-    with http_server(sending(body, content_type)) as url:
+    with http_server(sending(body, content_type, 8000 if subtype == "ULAW" else None)) as url:
         heard = first_seconds(NetworkStream(url, None, raw=raw), 3)
     np.testing.assert_allclose(heard[:40_000], tone[:40_000], atol=0.01)
 

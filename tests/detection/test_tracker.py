@@ -96,3 +96,12 @@ def test_any_scores_give_ordered_pairs_whatever_the_chunks(scores, rule, cuts):
         len(scores),
     ]
     assert times == sorted(times)
+
+
+def test_the_peak_level_spans_the_shifted_onset_and_bridged_pauses_and_nothing_after():
+    scores = np.array([[0], [0], [0.9], [0], [0.9], [0], [0]], np.float32)
+    levels = np.array([-5, -30, -40, -20, -40, -10, -10], np.float32)
+    tracker = Tracker(["a"], {"a": Rule(0.8, 0.4, onset_shift_s=-1)}, 1.0)
+    parts = zip(np.split(scores, 7), np.split(levels, 7), strict=True)
+    changes = [c for part, level in parts for c in tracker.push(part, part, levels_dbfs=level)]
+    assert [change.peak_dbfs for change in changes] == [-30, -20]

@@ -198,9 +198,7 @@ def test_no_events_differs_from_not_listening():
 
 def test_an_events_peak_level_is_in_its_messages_and_the_history(processes):
     daemon = processes.piped_daemon("--labels", "smoke_alarm")
-    scene = sounds.scene(
-        14, (2, sounds.pulses(2)), (4, 4 * sounds.pulses(1)), (6.1, sounds.hiss(0.16, 0.4))
-    )
+    scene = sounds.scene(14, (2, sounds.pulses(2)), (4, 4 * sounds.pulses(1)))
     daemon.communicate(sounds.pcm(scene))
     peaks = [daemon.watcher.wait(type=kind)["peak_dbfs"] for kind in ("onset", "offset")]
     assert peaks == pytest.approx([-23, -10.9], abs=0.3)

@@ -132,7 +132,12 @@ class Processes:
         """Returns once its watcher is connected. `feed` takes PCM."""
         process = self.daemon("listen", "hall=-", *arguments, stdin=subprocess.PIPE, **options)
         process.watcher.wait(type="status")
-        process.feed = lambda data: (process.stdin.write(data), process.stdin.flush())
+
+        def feed(data):
+            process.stdin.write(data)
+            process.stdin.flush()
+
+        process.feed = feed
         return process
 
     def end_all(self):

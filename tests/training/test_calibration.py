@@ -1,51 +1,55 @@
 import numpy as np
+import pytest
 
 from streamsed.annotations.recordings import Span
 from streamsed.detection.taught import sigmoid
-from streamsed.training.scenes.calibration import calibrate, handicapped
+from streamsed.training.recipes import LabelSettings
+from streamsed.training.scenes.calibration import fit_rules, fit_scale
 from streamsed.training.scenes.validation import Truth
 
-
-def test_only_synthesised_events_are_handicapped():
-    scores, truths = (
-        np.full((1, 50, 2), 0.9, np.float32),
-        [Truth([Span("a", 10, 12), Span("b", 10, 12)], [], False)],
-    )
-    lowered = handicapped(scores, truths, {"a": 1.0}, ["a", "b"], slice_s=1.0) < 0.8
-    assert np.argwhere(lowered[0]).tolist() == [[10, 0], [11, 0], [12, 0]]
+PLAIN = LabelSettings()
 
 
-def test_a_noisy_smoke_alarm_is_not_silenced_and_does_not_deafen_the_rest():
-    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 2), np.float32)
-    events = [Span("a", 16, 24), Span("smoke_alarm", 16, 24)]
-    truths = [Truth([] if minute % 2 else events, [], bool(minute % 2)) for minute in range(120)]
-    scores[:, 100:150] = sigmoid(rng.normal(3, 1.5, (120, 1, 2)))
-    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
-    fits = calibrate(scores, truths, ["a", "smoke_alarm"], 0.16, {})
-    assert all(chosen["smoke_alarm"].counts.found >= 50 for chosen in fits.values())
-    assert fits["normal"]["a"].counts.found >= 1.5 * fits["low"]["a"].counts.found > 0
+def scenes(*false_levels):
+    """Two hours. Each label has an event in every other minute, and a false peak in the rest."""
+    rng, names = np.random.default_rng(0), "abc"[: len(false_levels)]
+    logits = np.full((120, 375, len(names)), -9, np.float32)
+    logits[0::2, 100:150] = rng.normal(3, 1.5, (60, 1, 1))
+    logits[1::2, 100:150] = rng.normal(0, 1.5, (60, 1, 1)) + false_levels
+    events = [Span(name, 15.7, 24) for name in names]
+    return logits, [Truth([] if i % 2 else events, [], bool(i % 2)) for i in range(120)]
 
 
-def test_calibration_spends_each_sensitivitys_budget_and_removes_bias():
-    rng, scores = np.random.default_rng(0), np.zeros((120, 375, 1), np.float32)
-    truths = [
-        Truth([], [], True) if minute % 2 else Truth([Span("a", 15.7, 24)], [], False)
-        for minute in range(120)
-    ]
-    scores[0::2, 100:150, 0] = sigmoid(rng.normal(3, 1.5, (60, 1)))
-    scores[1::2, 100:150, 0] = sigmoid(rng.normal(0.5, 1.5, (60, 1)))
-    low, normal, high = (fits["a"] for fits in calibrate(scores, truths, ["a"], 0.16, {}).values())
+def test_a_noisy_label_is_lowered_part_of_the_way_and_one_that_must_last_not_at_all():
+    logits, truths = scenes(1.5, -1.5, 1.5)
+    tables = {"a": PLAIN, "b": PLAIN, "c": LabelSettings(evidence="lasting")}
+    slopes, biases = fit_scale(logits, truths, tables, 0.16)
+    assert (biases[1] - biases[0]) / slopes[0] == pytest.approx(0.6 * 3, abs=0.01)
+    assert (slopes[2], biases[2]) == (1, 0)
+
+
+def test_a_calibrated_peak_is_the_chance_of_being_true():
+    logits, truths = scenes(0)
+    peaks = fit_scale(logits, truths, {"a": PLAIN}, 0.16).scores(logits).max((1, 2))
+    true = np.arange(120) % 2 == 0
+    for chosen in (peaks < 0.5, peaks > 0.5):
+        assert peaks[chosen].mean() == pytest.approx(true[chosen].mean(), abs=0.1)
+
+
+def test_rules_keep_each_budget_and_remove_bias():
+    logits, truths = scenes(0.5)
+    fits = fit_rules(sigmoid(logits), truths, {"a": PLAIN}, 0.16)
+    low, normal, high = (fitted["a"] for fitted in fits.values())
     assert low.rule.on > normal.rule.on > high.rule.on
-    assert (
-        low.counts.false <= 1 < normal.counts.false <= 15
-        and low.counts.found < normal.counts.found < high.counts.found
-    )
+    assert low.counts.false <= 1 < normal.counts.false <= 7 < high.counts.false <= 30
+    assert low.counts.found < normal.counts.found < high.counts.found
     assert normal.rule.onset_shift_s == -0.3
 
 
-def test_a_handicap_does_not_shift_onsets():
-    scores = np.zeros((20, 375, 1), np.float32)
-    scores[::2, 100:150, 0] = sigmoid(np.linspace(0.1, 9, 50, dtype=np.float32))
-    truths = [Truth([Span("a", 16, 24)], [], False), Truth([], [], True)] * 10
-    fits = calibrate(scores, truths, ["a"], 0.16, {"a": 1.0})
-    assert fits["normal"]["a"].rule.onset_shift_s == 0
+def test_an_everyday_label_costs_no_budget_and_a_lenient_one_is_raised_sooner():
+    logits, truths = scenes(0, 5)
+    alone = fit_rules(sigmoid(logits[..., :1]), truths, {"a": PLAIN}, 0.16)["normal"]
+    tables = {"a": PLAIN, "b": LabelSettings(everyday=True, leniency=1, gap_s=4)}
+    both = fit_rules(sigmoid(logits), truths, tables, 0.16)["normal"]
+    assert both["a"].rule == alone["a"].rule
+    assert both["b"].rule.on < both["a"].rule.on and both["b"].rule.gap_s == 4

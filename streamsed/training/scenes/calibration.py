@@ -1,46 +1,50 @@
-"""Fitting each label's event rules on validation scenes."""
+"""Bringing all labels' scores to one scale, and fitting one event rule on it.
 
-from collections.abc import Sequence
+Thresholds fitted for each label follow the luck of a few recordings, and do not carry over to other
+homes. So a label moves only part of the way towards its own level of false scores.
+"""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import torch
+from torch.nn import functional
 
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.pipeline import finished
+from streamsed.detection.repetition import STAGES
 from streamsed.detection.rules import Rule, Sensitivity
-from streamsed.detection.taught import sigmoid, to_logits
+from streamsed.detection.taught import sigmoid
 from streamsed.detection.tracker import Tracker
 from streamsed.evaluation.event_counts import EventCounts
-from streamsed.progress import progress
+from streamsed.training.acoustics import runs
+from streamsed.training.recipes import LabelSettings
 from streamsed.training.scenes.validation import Truth
 
-EVERYDAY_LABELS = ("speech", "music")
+# False alerts an hour, over all labels, in validation scenes far busier than a home.
+BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 7.5, "high": 30.0}
 
-# Expected false alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 12.0, "high": 40.0}
-
-_THRESHOLD_LOGITS = np.arange(-1.5, 6.1, 0.25)
-_SMOOTHING_SLICES = (1, 2, 3, 5, 8)
-_GAP_S = 1.6
-_DELAY_COST = 0.1  # F1 given up for each second of median delay
-_SYNTHETIC_HANDICAP = 1.5  # in logits
-
-
-class _Policy(NamedTuple):
-    false_alert_weight: float = 1.0
-    kept_share: float = 0.2  # of what its laxest rule finds, so that no budget silences a label
-    sure_margin: float = 1.0  # these two are logits
-    highest_off: float = 0.0
+_OWN_SHARE = 0.6  # of a label's distance from the others' level of false scores
+_WORST_PEAKS_AN_HOUR = 2
+_LEFT_OUT_WEIGHT = 2  # a data set that training never saw is most like a stranger's home
+_LOWEST_PEAK = -2.0  # from here on, all numbers are logits
+_THRESHOLDS = np.arange(-2, 6.01, 0.05)
+_SURE_MARGIN = 1.0
+_OFF_MARGIN = 2.0
 
 
-_POLICIES = {
-    # An alarm goes on for long, so it need not be judged by one slice. Its first pulse scores low,
-    # and still dates the onset.
-    "smoke_alarm": _Policy(10.0, kept_share=0.88, sure_margin=2.5, highest_off=-0.5),
-    **dict.fromkeys(EVERYDAY_LABELS, _Policy(false_alert_weight=0.0)),
-}
+class Scale(NamedTuple):
+    """What each label's logits are multiplied by, and what is then added."""
+
+    slopes: Floats
+    biases: Floats
+
+    def scores(self, logits: Floats) -> Floats:
+        return sigmoid(logits * self.slopes + self.biases)
 
 
 class Fit(NamedTuple):
@@ -48,76 +52,119 @@ class Fit(NamedTuple):
     counts: EventCounts
 
 
-def calibrate(
-    scores: Floats,
-    truths: Sequence[Truth],
-    labels: Sequence[str],
-    slice_s: float,
-    synthetic_shares: dict[str, float],
-) -> dict[Sensitivity, dict[str, Fit]]:
-    """`scores` are [minute, slice, label].
-
-    A false alert has one price for all labels, raised until the sensitivity's budget is met, so
-    the budget goes to the labels that find the most with it.
-    """
-    hours = max(1, sum(truth.everyday for truth in truths)) / 60
-    policies = {label: _POLICIES.get(label, _Policy()) for label in labels}
-    lowered = handicapped(scores, truths, synthetic_shares, labels, slice_s)
-    grids = {
-        label: [
-            [
-                Fit(rule, count(rule, label, lowered[:, :, labels.index(label)], truths, slice_s))
-                for rule in row
-            ]
-            for row in _candidates(slice_s, policies[label])
-        ]
-        for label in progress(labels, "calibrating")
+def fit_scale(
+    logits: Floats, truths: Sequence[Truth], tables: Mapping[str, LabelSettings], slice_s: float
+) -> Scale:
+    """`logits` are [minute, slice, label]. A peak score then estimates the chance of being true."""
+    slopes, biases = np.ones(len(tables), np.float32), np.zeros(len(tables), np.float32)
+    peaks = {
+        column: _peaks(logits[:, :, column], label, truths, slice_s)
+        for column, (label, table) in enumerate(tables.items())
+        if table.evidence == "sound"
     }
-    merits = {label: _merits(grid, policies[label].kept_share) for label, grid in grids.items()}
-    expected = _expected_false_alerts(grids)
-    alerting = [label for label in labels if label not in EVERYDAY_LABELS]
-    unavoidable = sum(expected[label][np.isfinite(merits[label])].min() for label in alerting)
+    worst = max(1, round(_WORST_PEAKS_AN_HOUR * len(truths) / 60))
+    levels = {
+        column: np.sort(np.append(false, [_LOWEST_PEAK] * worst))[-worst:].mean()
+        for column, (_, false) in peaks.items()
+    }
+    common = np.mean(list(levels.values()) or [0])
+    shifts = {column: _OWN_SHARE * (level - common) for column, level in levels.items()}
+    true, false = (
+        [peak - shifts[column] for column, both in peaks.items() for peak in both[side]]
+        for side in (0, 1)
+    )
+    slope, bias = _logistic_fit(true, false)
+    for column, shift in shifts.items():
+        slopes[column], biases[column] = slope, bias - slope * shift
+    return Scale(slopes, biases)
+
+
+def _peaks(
+    logits: Floats, label: str, truths: Sequence[Truth], slice_s: float
+) -> tuple[list[float], list[float]]:
+    """The highest logit of each true event, and of each stretch where the label is wrong."""
+    true, false = [], []
+    steady = (logits[:, 1:] + logits[:, :-1]) / 2
+    for minute, truth in zip(steady, truths, strict=True):
+        weight, wrong = _LEFT_OUT_WEIGHT if truth.left_out else 1, minute > _LOWEST_PEAK
+        for span in [*truth.events, *truth.maybes]:
+            if span.label == label:
+                rows = slice(
+                    max(0, int((span.onset - 1) / slice_s)), int((span.offset + 1) / slice_s)
+                )
+                wrong[rows] = False
+                if span in truth.events and (peak := minute[rows].max()) > _LOWEST_PEAK:
+                    true += [float(peak)] * weight
+        for start, end in runs(wrong, round(1 / slice_s)):
+            false += [float(minute[start:end][wrong[start:end]].max())] * weight
+    return true, false
+
+
+def _logistic_fit(true: Sequence[float], false: Sequence[float]) -> tuple[float, float]:
+    """A slope and a bias, which stay near 1 and 0 where there are few peaks."""
+    peaks = torch.tensor([*true, *false], dtype=torch.float64)
+    targets = (torch.arange(len(peaks)) < len(true)).double()
+    change = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    optimiser = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        fitted = peaks * change[0].exp() + change[1]
+        total = functional.binary_cross_entropy_with_logits(fitted, targets, reduction="sum")
+        total = total + 10 * change.square().sum()
+        torch.autograd.backward(total)
+        return total
+
+    optimiser.step(loss)  # type: ignore[no-untyped-call]
+    log_slope, bias = change.tolist()
+    return float(np.exp(log_slope)), bias
+
+
+def fit_rules(
+    scores: Floats, truths: Sequence[Truth], tables: Mapping[str, LabelSettings], slice_s: float
+) -> dict[Sensitivity, dict[str, Fit]]:
+    """The lowest common threshold that keeps each budget. `scores` are [minute, slice, label]."""
+    columns = {label: scores[:, :, column] for column, label in enumerate(tables)}
+    quiet = [minute for minute, truth in enumerate(truths) if truth.everyday]
+    alerting = {
+        label: columns[label][quiet]
+        for label, table in tables.items()
+        if table.evidence == "sound" and not table.everyday
+    }
+
+    def false_alerts(threshold: float) -> int:
+        quiet_truths = [truths[minute] for minute in quiet]
+        return sum(
+            count(_rule(threshold, tables[label]), label, part, quiet_truths, slice_s).false
+            for label, part in alerting.items()
+        )
+
     fits: dict[Sensitivity, dict[str, Fit]] = {}
     for sensitivity, budget in BUDGETS.items():
-        # One label that a weak model cannot make quiet must not use up all the others' budget.
-        allowed = max(budget * hours, unavoidable + budget * hours / 2)
-        for price in np.geomspace(0.001, 30, 150):
-            best = {}
-            for label, merit in merits.items():
-                cost = price * policies[label].false_alert_weight * expected[label]
-                best[label] = divmod(int(np.argmax(merit - cost)), merit.shape[1])
-            if sum(expected[label][best[label]] for label in alerting) <= allowed:
-                break
+        allowed = budget * len(quiet) / 60
+        index = bisect_left(_THRESHOLDS[:-1], -allowed, key=lambda t: -false_alerts(t))
+        # With too few false scores to go by, the sensitivities must still differ.
+        threshold = max(_THRESHOLDS[index], -np.log(budget / BUDGETS["normal"]) / 2 - 0.5)
         fits[sensitivity] = {}
-        for label, (row, column) in best.items():
-            rule, counts = grids[label][row][column]
-            # A handicap would make every onset look late.
-            timing = count(rule, label, scores[:, :, labels.index(label)], truths, slice_s)
-            fits[sensitivity][label] = Fit(_unbiased(rule, timing), counts)
+        for label, table in tables.items():
+            if table.evidence == "sound":
+                rule = _rule(threshold, table)
+            else:
+                rule = STAGES[table.evidence].rule(sensitivity, table.gap_s)
+            counts = count(rule, label, columns[label], truths, slice_s)
+            fits[sensitivity][label] = Fit(
+                _unbiased(rule, counts) if table.evidence == "sound" else rule, counts
+            )
     return fits
 
 
-def handicapped(
-    scores: Floats,
-    truths: Sequence[Truth],
-    synthetic_shares: dict[str, float],
-    labels: Sequence[str],
-    slice_s: float,
-) -> Floats:
-    """With lower scores for the events of labels that are validated on synthesised sound.
-
-    The network is surer of its own synthesiser than of any real device, and thresholds fitted to
-    that would be too high.
-    """
-    logits = to_logits(scores)
-    for minute, truth in zip(logits, truths, strict=True):
-        for label in synthetic_shares.keys() & labels:
-            during = np.zeros(len(minute), bool)
-            for span in truth.events:
-                if span.label == label:
-                    during[int(span.onset / slice_s) : int((span.offset + 1) / slice_s)] = True
-            minute[during, labels.index(label)] -= _SYNTHETIC_HANDICAP * synthetic_shares[label]
-    return sigmoid(logits)
+def _rule(threshold: float, table: LabelSettings) -> Rule:
+    on = threshold - table.leniency
+    off = min(on - 1, threshold - _OFF_MARGIN) - table.lasting
+    on, off, sure = (
+        round(float(sigmoid(np.float32(logit))), 4) for logit in (on, off, threshold + _SURE_MARGIN)
+    )
+    return Rule(on, off, sure, smoothing_s=table.smoothing_s, gap_s=table.gap_s)
 
 
 def count(
@@ -139,58 +186,10 @@ def count(
     return counts
 
 
-def _candidates(slice_s: float, policy: _Policy) -> list[list[Rule]]:
-    def score(logit: float) -> float:
-        return round(float(1 / (1 + np.exp(-logit))), 4)
-
-    return [
-        [
-            Rule(
-                on=score(logit),
-                off=score(min(logit - 1, policy.highest_off)),
-                sure=score(max(logit, 1) + policy.sure_margin),
-                smoothing_s=round(slices * slice_s, 3),
-                gap_s=_GAP_S,
-            )
-            for logit in _THRESHOLD_LOGITS
-        ]
-        for slices in _SMOOTHING_SLICES
-    ]
-
-
-def _merits(grid: list[list[Fit]], kept_share: float) -> np.ndarray:
-    """Each averaged with its neighbours', since few recordings make it jumpy."""
-    rows = [[t.f1 - _DELAY_COST * median(t.delays_s or [0]) for _, t in row] for row in grid]
-    kernel = np.array([1, 2, 3, 2, 1]) / 9
-    merits = np.array([np.convolve(np.pad(row, 2, "edge"), kernel, "valid") for row in rows])
-    found = np.array([[counts.found for _, counts in row] for row in grid])
-    return np.where(found >= kept_share * found.max(), merits, -np.inf)
-
-
-def _expected_false_alerts(grids: dict[str, list[list[Fit]]]) -> dict[str, np.ndarray]:
-    """The counts, but falling no faster with the threshold than all labels' do together.
-
-    Two hours without a false alert do not show that a rule raises none, and the rules that
-    happened to be lucky are the very ones that would be chosen.
-    """
-    counts = {
-        label: np.array([[counts.false_everyday for _, counts in row] for row in grid], float)
-        for label, grid in grids.items()
-    }
-    pooled = np.sum(list(counts.values()), axis=(0, 1))
-    falls = pooled[1:] / np.maximum(pooled[:-1], 1)
-    for table in counts.values():
-        for column in range(1, table.shape[1]):
-            table[:, column] = np.maximum(
-                table[:, column], falls[column - 1] * table[:, column - 1]
-            )
-    return counts
-
-
 def _unbiased(rule: Rule, counts: EventCounts) -> Rule:
     """Shift onsets and offsets by their median error."""
     onset_s, offset_s = (
-        round(float(np.clip(-median(errors or [0]), -0.7, 0.2)), 2)
+        round(float(np.clip(-median(errors or [0]), -0.9, 0.2)), 2)
         for errors in (counts.onset_errors_s, counts.offset_errors_s)
     )
     return msgspec.structs.replace(rule, onset_shift_s=onset_s, offset_shift_s=offset_s)

@@ -7,19 +7,20 @@ import torch
 from torch import nn
 
 from streamsed.audio.conditioning import Floats
+from streamsed.detection.taught import sigmoid
 from streamsed.training.scenes.validation import Validation
 
 _QUICK_LOOK_MINUTES = 30
 
 
 @torch.no_grad()
-def score_scenes(network: nn.Module, log_mel: Floats) -> Floats:
-    """[minute, frame, band] to scores [minute, slice, label]."""
+def scene_logits(network: nn.Module, log_mel: Floats) -> Floats:
+    """[minute, frame, band] to [minute, slice, label]."""
     network.eval()
     device = next(network.parameters()).device
     return np.concatenate(
         [
-            network(torch.tensor(minute[None], device=device)).logits.sigmoid().cpu().numpy()
+            network(torch.tensor(minute[None], device=device)).logits.cpu().numpy()
             for minute in log_mel
         ]
     )
@@ -29,7 +30,7 @@ def quick_look(
     network: nn.Module, validation: Validation, labels: Sequence[str]
 ) -> dict[str, float]:
     """The loss, and the share of events whose label wins, over the first few scenes."""
-    scores = score_scenes(network, validation.log_mel[:_QUICK_LOOK_MINUTES])
+    scores = sigmoid(scene_logits(network, validation.log_mel[:_QUICK_LOOK_MINUTES]))
     slices_per_s = scores.shape[1] / 60
     targets, known, wins = np.zeros_like(scores), np.ones_like(scores), []
     for minute, truth in enumerate(validation.truths[: len(scores)]):

@@ -1,26 +1,30 @@
 """From recordings to a calibrated model, by way of mixed scenes."""
 
 from collections.abc import Sequence
-from statistics import mean, median
 
 import numpy as np
+import torch
 
 from streamsed.annotations.reading import readable_recordings, report_skipped
 from streamsed.annotations.recordings import Recording, labels_of
+from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Label
-from streamsed.detection.rules import Sensitivity
+from streamsed.detection.repetition import STAGES
 from streamsed.errors import StreamsedError
+from streamsed.networks.capsules import CapsuleHead
+from streamsed.networks.network import Network
 from streamsed.training.cache import cache_root
-from streamsed.training.recipes import Recipe, SceneTraining
+from streamsed.training.recipes import LabelSettings, Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
 from streamsed.training.scenes.bank import Sound, recorded_sounds, synthesised_sounds
-from streamsed.training.scenes.calibration import EVERYDAY_LABELS, Fit, calibrate
+from streamsed.training.scenes.calibration import Scale, fit_rules, fit_scale
 from streamsed.training.scenes.loop import Loop
 from streamsed.training.scenes.mixer import Mixer
-from streamsed.training.scenes.scoring import score_scenes
-from streamsed.training.scenes.validation import validation_scenes
+from streamsed.training.scenes.scoring import scene_logits
+from streamsed.training.scenes.summary import validation_tables
+from streamsed.training.scenes.validation import Validation, validation_scenes
 from streamsed.training.teachers.whisper import recording_descriptions
 from streamsed.training.teaching.negatives import Sample
 
@@ -48,22 +52,24 @@ def train_on_scenes(
     network, validated = Loop(recipe, training, names, mixer, validation, run, identity).fit()
     if not run.leads:
         return None
-    scores = score_scenes(validated, validation.log_mel)
-    fits = calibrate(scores, validation.truths, names, recipe.slice_s, validation.synthetic_shares)
+    scores = _calibrate(network, validated, validation, tables, recipe.slice_s)
+    fits = fit_rules(scores, validation.truths, tables, recipe.slice_s)
     synthesised = {entry.label for entry in training.synthesised}
     labels = [
         Label(
             name,
             {sensitivity: chosen[name].rule for sensitivity, chosen in fits.items()},
-            experimental=fits["normal"][name].counts.f1 < _EXPERIMENTAL_F1,
+            experimental=table.evidence == "sound"
+            and fits["normal"][name].counts.f1 < _EXPERIMENTAL_F1,
             synthesised=name in synthesised,
+            traits=table.traits,
+            evidence=table.evidence,
         )
-        for name in names
+        for name, table in tables.items()
     ]
-    hours = max(1, sum(truth.everyday for truth in validation.truths)) / 60
     summary = (
         f"Trained on scenes mixed from {len(sounds) - len(training.synthesised)} recordings. "
-        f"{_validation_tables(fits, hours, validation.recordings)}"
+        + validation_tables(fits, scores, validation, tables, recipe.slice_s)
     )
     rng = np.random.default_rng(recipe.seed)
     scenes = min(_NEGATIVE_SCENES, recipe.epochs * training.steps_per_epoch * recipe.batch_size)
@@ -71,6 +77,27 @@ def train_on_scenes(
         Sample(scene.log_mel, scene.sounds) for scene in (mixer.scene(rng) for _ in range(scenes))
     )
     return Trained([network], labels, summary, samples)
+
+
+def _calibrate(
+    network: Network,
+    validated: Network,
+    validation: Validation,
+    tables: dict[str, LabelSettings],
+    slice_s: float,
+) -> Floats:
+    """Rescale `network`, and give the scores [minute, slice, label] that rules will meet."""
+    logits = scene_logits(validated, validation.log_mel)
+    scale = Scale(np.ones(1, np.float32), np.zeros(1, np.float32))
+    if isinstance(network.head, CapsuleHead) and network.architecture.learned_temperature:
+        scale = fit_scale(logits, validation.truths, tables, slice_s)
+        network.head.rescale(*map(torch.from_numpy, scale))
+    scores = scale.scores(logits)
+    for column, table in enumerate(tables.values()):
+        if table.evidence != "sound":
+            for minute, log_mel in zip(scores, validation.log_mel, strict=True):
+                minute[:, column] = STAGES[table.evidence](slice_s).push(minute[:, column], log_mel)
+    return scores
 
 
 def _sounds(
@@ -121,34 +148,3 @@ def _sounds(
     return sounds + [
         synthesised_sounds(entry, rooms, log_mel, seed) for entry in training.synthesised
     ]
-
-
-def _validation_tables(
-    fits: dict[Sensitivity, dict[str, Fit]], hours: float, recordings: dict[str, int]
-) -> str:
-    lines = [
-        "The rules were fitted on scenes of held-out recordings, so these figures flatter them.\n",
-        "| Sensitivity | Macro F1 | False alerts an hour | Median delay |",
-        "| --- | --- | --- | --- |",
-    ]
-    for sensitivity, chosen in fits.items():
-        all_counts = [fit.counts for fit in chosen.values()]
-        false = sum(
-            fit.counts.false_everyday for name, fit in chosen.items() if name not in EVERYDAY_LABELS
-        )
-        delay_s = median([delay for counts in all_counts for delay in counts.delays_s] or [0])
-        lines.append(
-            f"| {sensitivity} | {mean(t.f1 for t in all_counts):.3f} | {false / hours:.1f} | "
-            f"{delay_s:.2f} s |"
-        )
-    lines += [
-        "",
-        "| Label | Real recordings | Events | Found | False | F1 |",
-        "| --- | --- | --- | --- | --- | --- |",
-    ]
-    for name, (_, counts) in fits["normal"].items():
-        lines.append(
-            f"| {name} | {recordings.get(name, 0)} | {counts.events} | {counts.found} | "
-            f"{counts.false} | {counts.f1:.2f} |"
-        )
-    return "\n".join(lines)

@@ -36,7 +36,6 @@ class Validation(NamedTuple):
     log_mel: Floats  # [minute, frame, band]
     truths: list[Truth]
     recordings: dict[str, int]  # how many real recordings stand behind each label
-    synthetic_shares: dict[str, float]  # of the labels that had too few
 
 
 def validation_scenes(
@@ -101,10 +100,7 @@ def validation_scenes(
     ]
     folder = cached_folder("validation", key, build)
     truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
-    shares = {
-        label: count / (count + real_counts[label]) for label, count in synthetic_counts.items()
-    }
-    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, real_counts, shares)
+    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, real_counts)
 
 
 def _minutes(

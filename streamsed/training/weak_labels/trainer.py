@@ -63,7 +63,8 @@ def train_on_recordings(
         "Every sensitivity has the recipe's rule."
     )
     sample = range(0, len(windows), max(1, len(windows) // _NEGATIVE_WINDOWS))
-    labels = [Label(name, dict.fromkeys(SENSITIVITIES, training.rule)) for name in names]
+    rules = dict.fromkeys(SENSITIVITIES, training.rule)
+    labels = [Label(name, rules, traits=recipe.label(name).traits) for name in names]
     slices = windows.frames // recipe.architecture.frames_per_slice
     kinds = [names.index(min(present)) if present else -1 for present in windows.labels]
     samples = (Sample(windows.read([index])[0], np.full(slices, kinds[index])) for index in sample)

@@ -1,0 +1,82 @@
+"""Kill a daemon at random moments, and count the alerts that are lost or repeated."""
+
+import argparse
+import contextlib
+import os
+import threading
+import time
+from collections import Counter
+
+import numpy as np
+
+from benchmarks.measuring import scratch_processes
+from streamsed.messages import unix_time
+from tests.support import sounds
+from tests.support.processes import Processes, until
+from tests.support.servers import Receiver
+
+_BANG = sounds.pcm(sounds.scene(1.6, (0.5, sounds.hiss(0.3, 0.2))))
+_PAUSE_S = 0.04
+
+
+def _config(receiver: Receiver) -> str:
+    rule = 'labels = ["loud"]\nrules.loud = { above_dbfs = -30, gap_s = 0.3 }\n'
+    return f'{rule}[alerts.hub]\nwebhook = "{receiver.url}"\n'
+
+
+def _make_noise(daemon, count: int, pause_s: float) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        for _ in range(count):
+            daemon.feed(_BANG)
+            time.sleep(pause_s)
+
+
+def report_first_attempts(processes: Processes) -> None:
+    with Receiver() as receiver:
+        daemon = processes.piped_daemon(config=_config(receiver))
+        _make_noise(daemon, 100, 0.1)
+        daemon.communicate()
+    delays_ms = [1000 * (r.arrived - unix_time(r.json["time"])) for r in receiver.requests]
+    print(
+        f"onset to the receiver, over {len(delays_ms)} alerts: "
+        f"median {np.median(delays_ms):.1f} ms, worst {max(delays_ms):.1f} ms"
+    )
+
+
+def report_kills(processes: Processes, kills: int) -> None:
+    """The receiver is out of order in every third run."""
+    rng, published = np.random.default_rng(0), set()
+    with Receiver() as receiver:
+        for number in range(kills):
+            receiver.status = 503 if number % 3 == 1 else 200
+            daemon = processes.piped_daemon(config=_config(receiver))
+            noise = threading.Thread(target=_make_noise, args=(daemon, 1000, _PAUSE_S))
+            noise.start()
+            time.sleep(rng.uniform(0.05, 0.6))
+            daemon.kill()
+            daemon.wait()
+            noise.join()
+            daemon.watcher.close()
+            published |= {onset["id"] for onset in daemon.watcher.all(type="onset")}
+        receiver.status = 200
+        daemon = processes.piped_daemon(config=_config(receiver))
+        until(lambda: len(daemon.watcher.all(type="status")) > 4)
+        daemon.communicate()
+    taken = Counter(body["id"] for body in receiver.taken)
+    print(
+        f"{kills} kills, {len(published)} onsets on ZeroMQ, {len(taken)} alerts: "
+        f"{len(published - taken.keys())} lost, {taken.total() - len(taken)} repeated"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    os.environ["no_proxy"] = "*"
+    with scratch_processes() as processes:
+        report_first_attempts(processes)
+        report_kills(processes, parser.parse_args().kills)
+
+
+if __name__ == "__main__":
+    main()

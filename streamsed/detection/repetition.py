@@ -1,0 +1,187 @@
+"""Labels whose evidence takes longer than the network can hear: seconds, or minutes.
+
+For these, the network says only what the sound of the moment is like. A stage here turns that into
+the label's score, one slice at a time, so that chunk sizes do not matter. Its constants are set on
+the scenes of `benchmarks.lasting`.
+"""
+
+from collections import deque
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from streamsed.audio.conditioning import Floats
+from streamsed.detection.model import WINDOW_S, Evidence
+from streamsed.detection.rules import Rule, Sensitivity
+from streamsed.detection.taught import sigmoid, to_logits
+
+_OFF_SCORE = 0.15
+
+_EARLIER_S = 5.6  # a microwave's five beeps are over by then
+_NOW_S, _HEARD_S, _NETWORK_DELAY_S = 0.5, 1.6, 0.5
+_LAGS_S = (3.0, 6.5)  # some multiple of any standard signal's cycle is among them
+_ROWS_PER_SLICE = 4
+_UNLIKE = 0.1  # below this score, nothing is worth computing
+_PEAK_DB = 2.0
+
+_CHIRP_SCORE = 0.2
+_LONGEST_CHIRP_S = 1.3  # as the network hears it
+_INTERVALS_S = (24.0, 75.0)
+_MOST_OTHER_CHIRPS = 2  # of the same pitch, among the three
+_MAX_CHIRPS = 200
+
+
+class Stage:
+    """Keeps the network's scores and the features of the last few seconds."""
+
+    _KEPT_S: ClassVar[float]
+    _THRESHOLDS: ClassVar[dict[Sensitivity, float]]
+    _SMOOTHING_S: ClassVar[float]
+    _DELAY_S: ClassVar[float]  # from a sound's start to the first score that it can get
+
+    def __init__(self, slice_s: float) -> None:
+        self._slice_s = slice_s
+        self._slices = self._count(self._KEPT_S)
+        self.reset()
+
+    @classmethod
+    def rule(cls, sensitivity: Sensitivity, gap_s: float) -> Rule:
+        return Rule(
+            on=cls._THRESHOLDS[sensitivity],
+            off=_OFF_SCORE,
+            smoothing_s=cls._SMOOTHING_S,
+            gap_s=gap_s,
+            onset_shift_s=-cls._DELAY_S,
+            offset_shift_s=-_NETWORK_DELAY_S,
+        )
+
+    def reset(self) -> None:
+        self._scores: deque[float] = deque([0.0] * self._slices, self._slices)
+        self._log_mel: deque[Floats] = deque(maxlen=self._slices)
+
+    def push(self, scores: Floats, log_mel: Floats) -> Floats:
+        """The network's scores [slice] and the features [frame, band], to the label's scores."""
+        results = np.zeros_like(scores)
+        by_slice = log_mel.reshape(len(scores), -1, log_mel.shape[1]).copy()
+        for index, score in enumerate(scores.tolist()):
+            self._scores.append(score)
+            self._log_mel.append(by_slice[index])
+            results[index] = self._score()
+        return results
+
+    def _score(self) -> float:
+        raise NotImplementedError
+
+    def _count(self, duration_s: float) -> int:
+        return max(1, round(duration_s / self._slice_s))
+
+
+class Lasting(Stage):
+    """High while a sound that the network knows is the same as it was some seconds ago."""
+
+    _KEPT_S, _SMOOTHING_S, _DELAY_S = WINDOW_S, 0.48, 6.2
+    _THRESHOLDS: ClassVar = {"low": 0.75, "normal": 0.5, "high": 0.3}
+
+    def _score(self) -> float:
+        if max(self._scores[-1], self._scores[-2]) < _UNLIKE:
+            return 0.0
+        scores, count = np.array(self._scores, np.float32), self._count
+        logits = to_logits(scores)
+        likeness = min(
+            _mean_of_highest(logits[: -count(_EARLIER_S)], 2),
+            _mean_of_highest(logits[-count(_NOW_S) :], 2),
+            _mean_of_highest(logits, count(_HEARD_S)),
+        )
+        if sigmoid(np.float32(likeness)) < _UNLIKE:
+            return 0.0
+        # Each slice counts as much as the network, which answers late, then made of it.
+        ahead = np.pad(scores, (0, count(_NETWORK_DELAY_S)), "edge")
+        weights = np.lib.stride_tricks.sliding_window_view(ahead, len(scores)).max(0)
+        peaks = np.zeros((len(scores), _ROWS_PER_SLICE, self._log_mel[0].shape[1] - 4), np.float32)
+        peaks[-len(self._log_mel) :] = _spectral_peaks(np.array(self._log_mel))
+        peaks *= np.sqrt(weights)[:, None, None]
+        lags = np.arange(*(count(lag_s) * _ROWS_PER_SLICE for lag_s in _LAGS_S))
+        sameness = repetition(peaks.reshape(-1, peaks.shape[2]), lags)
+        # The surer the network, the less exactly the sound need repeat.
+        logit = min(min(likeness, 2) + 20 * (sameness - 0.88), 3 * (likeness + 1))
+        return float(sigmoid(np.float32(logit)))
+
+
+def _mean_of_highest(values: Floats, count: int) -> float:
+    return float(np.sort(values)[-count:].mean())
+
+
+def _spectral_peaks(log_mel: Floats) -> Floats:
+    """[slice, frame, band] to [slice, row, band]: how far a band stands over its neighbours."""
+    starts = np.arange(_ROWS_PER_SLICE) * log_mel.shape[1] // _ROWS_PER_SLICE
+    rows = np.maximum.reduceat(log_mel, starts, axis=1)
+    peaks: Floats = (rows[..., 2:-2] - (rows[..., :-4] + rows[..., 4:]) / 2 - _PEAK_DB).clip(0, 20)
+    return peaks
+
+
+def repetition(peaks: Floats, lags: np.ndarray) -> float:
+    """From 0 to 1: how well [row, band] matches itself, at the best of these lags."""
+    size = 1 << int(len(peaks) + lags.max()).bit_length()
+    spectrum = np.fft.rfft(peaks, size, axis=0)
+    matches = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[lags]
+    energies = np.cumsum((peaks * peaks).sum(1), dtype=np.float64) + 1e-9
+    earlier, later = energies[-lags - 1], energies[-1] - energies[lags - 1]
+    # At a long lag only the two ends are compared, and whatever lies between them is unexplained.
+    compared = np.minimum(1, (earlier + later) / energies[-1] / 0.9)
+    return float((matches / np.sqrt(earlier * later + 1e-9) * compared).max())
+
+
+class _Chirp(NamedTuple):
+    time_s: float
+    band: int
+    score: float
+
+
+class Recurring(Stage):
+    """High for a moment after the third of three short sounds of one pitch, evenly far apart."""
+
+    _KEPT_S, _SMOOTHING_S, _DELAY_S = 2 * (_LONGEST_CHIRP_S + _NETWORK_DELAY_S), 0.0, 0.6
+    _THRESHOLDS: ClassVar = {"low": 0.6, "normal": 0.4, "high": 0.25}
+
+    def reset(self) -> None:
+        super().reset()
+        self._chirps: deque[_Chirp] = deque(maxlen=_MAX_CHIRPS)
+        self._now_s, self._heard_slices = 0.0, 0
+
+    def _score(self) -> float:
+        self._now_s += self._slice_s
+        if self._scores[-1] >= _CHIRP_SCORE:
+            self._heard_slices += 1
+            return 0.0
+        length, self._heard_slices = self._heard_slices, 0
+        if not 0 < length <= self._count(_LONGEST_CHIRP_S):
+            return 0.0
+        spectra = np.array(self._log_mel).max(1)
+        during = spectra[-(length + self._count(_NETWORK_DELAY_S) + 1) :]
+        # The loudest of the bands that rose most, since a chirp's overtones rise as much.
+        rise = during.max(0) - np.median(spectra, axis=0)
+        band = int(np.where(rise > rise.max() / 2, during.max(0), -np.inf).argmax())
+        time_s = self._now_s - (len(during) - int(during[:, band].argmax())) * self._slice_s
+        last = _Chirp(time_s, band, max(list(self._scores)[-length - 1 :]))
+        alike = [chirp for chirp in self._chirps if abs(chirp.band - band) <= 1]
+        self._chirps.append(last)
+        return max(_even_triples(alike, last), default=0.0)
+
+
+def _even_triples(earlier: list[_Chirp], last: _Chirp) -> list[float]:
+    """The mean score of each triple that ends with `last`."""
+    scores = []
+    for index in range(len(earlier))[-_MOST_OTHER_CHIRPS - 2 :]:
+        first = earlier[index]
+        for second in earlier[index + 1 :]:
+            interval_s = last.time_s - second.time_s
+            uneven_s = abs(second.time_s - first.time_s - interval_s)
+            if (
+                _INTERVALS_S[0] < interval_s < _INTERVALS_S[1]
+                and uneven_s < 0.4 + 0.03 * interval_s
+            ):
+                scores.append((first.score + second.score + last.score) / 3)
+    return scores
+
+
+STAGES: dict[Evidence, type[Stage]] = {"lasting": Lasting, "recurring": Recurring}
