@@ -16,7 +16,7 @@ from streamsed.training.teachers.resnet import ResNetTeacher
 _POSITIVE_WEIGHT = 2.0
 _LINEAR_LOSS_WEIGHT = 0.3
 _TAG_LOSS_WEIGHT = 0.15
-_DESCRIPTION_LOSS_WEIGHT = 1.5
+_DESCRIPTION_LOSS_WEIGHT = 2.0
 _TEACHER_LOSS_WEIGHT = 1.5
 _TEACHER_TEMPERATURE = 2.0  # brings out which wrong labels the teacher finds less wrong
 _FAR_LOGIT = 30.0
