@@ -120,8 +120,8 @@ def report_scoreboard(
         spec.names, points["normal"][2], strict=True
     ):
         print(
-            f"| `{label}` | {recordings[label]} | {events} | {found / max(1, events):.2f} | {false} | "
-            f"{everyday} | {2 * found / max(1, events + found + false):.2f} |"
+            f"| `{label}` | {recordings[label]} | {events} | {found / max(1, events):.2f} | "
+            f"{false} | {everyday} | {2 * found / max(1, events + found + false):.2f} |"
         )
     if plot:
         sweeps = (

@@ -1,4 +1,7 @@
-"""Post a JSON notification to a URL whenever a sound begins."""
+"""Post a JSON notification to a URL whenever a sound begins. It shows the Python API.
+
+An `[alerts.NAME]` with a `webhook` does this too, and retries.
+"""
 
 import argparse
 import json
@@ -11,7 +14,7 @@ import streamsed
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("url")
 parser.add_argument("--endpoint", default="tcp://127.0.0.1:5556")
-parser.add_argument("--labels", default="smoke_alarm,glass_break,doorbell")
+parser.add_argument("--labels", default="smoke_alarm,alarm,glass_break,doorbell")
 parser.add_argument("--pause", type=float, default=30, help="seconds between posts about one sound")
 arguments = parser.parse_args()
 

@@ -23,7 +23,7 @@ Reason = Literal[
     "interrupted",
     "lost",
 ]
-Pause = Literal["switched_off", "outside_hours"]
+Pause = Literal["switched_off", "outside_hours", "snoozed"]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Decibels = Annotated[float, msgspec.Meta(ge=-200, le=100)]

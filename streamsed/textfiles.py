@@ -41,9 +41,11 @@ def read_text(path: Path, max_bytes: int) -> str:
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, private: bool = False) -> None:
     """A crash leaves the old content or the new, and never a part."""
     draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600 if private else 0o666)
     draft.write_bytes(content)
     draft.replace(path)
 

@@ -36,6 +36,7 @@ class Alert(Output):
         labels: Container[str],
         urgent: Container[str],
         zone: tzinfo | None,
+        acknowledged: Container[str],
     ) -> None:
         self.name = f"alert {name}"
         self._sender, self._run, self._urgent = sender, journal.run, urgent
@@ -43,7 +44,7 @@ class Alert(Output):
         state = State()
         with contextlib.suppress(msgspec.DecodeError):  # a new reader has none
             state = msgspec.json.decode(self._reader.state, type=State)
-        self._planner = Planner(settings, labels, zone, state)
+        self._planner = Planner(settings, labels, zone, state, acknowledged)
         self._statuses: list[Status] = []
         self._retry_s, self._retry_at = FIRST_RETRY_S, 0.0
         self._failing = False

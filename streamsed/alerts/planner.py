@@ -40,8 +40,14 @@ class State(msgspec.Struct):
 
 class Planner:
     def __init__(
-        self, settings: AlertSettings, labels: Container[str], zone: tzinfo | None, state: State
+        self,
+        settings: AlertSettings,
+        labels: Container[str],
+        zone: tzinfo | None,
+        state: State,
+        acknowledged: Container[str] = (),
     ) -> None:
+        self._acknowledged = acknowledged  # the ids of events that need no repeat
         self._settings, self._labels, self._zone, self.state = settings, labels, zone, state
         default_s = _PERSONS_COOLDOWN_S if settings.notify else 0.0
         self._cooldown_s = default_s if settings.cooldown_s is None else settings.cooldown_s
@@ -109,7 +115,8 @@ class Planner:
     def _repeat_is_due(self, event: _OpenEvent, now: float) -> bool:
         waiting = any(notice.id == event.onset.id for notice in self.state.unsent)
         due = 0 < self._settings.repeat_s <= abs(now - event.noticed_at)
-        return due and not waiting and self._in_hours(now)
+        wanted = event.onset.id not in self._acknowledged and self._in_hours(now)
+        return due and wanted and not waiting
 
     def _notice(self, event: _OpenEvent, now: float) -> None:
         onset = event.onset

@@ -13,29 +13,42 @@ import msgspec
 from streamsed.alerts.http import DeliveryError, HttpTarget
 from streamsed.alerts.notices import Notice
 from streamsed.alerts.settings import AlertSettings
+from streamsed.messages import Onset
 
 _COMMAND_TIMEOUT_S = 60
 
 Sender = Callable[[Notice, bool], None]  # takes whether it is urgent; raises DeliveryError
 
 
-def open_sender(name: str, settings: AlertSettings, zone: tzinfo | None) -> Sender:
+def open_sender(
+    name: str, settings: AlertSettings, zone: tzinfo | None, page_url: str | None = None
+) -> Sender:
     """Refuses a setting that can never work. `name` stands for the URL, which is a secret."""
+
+    def link(notice: Notice) -> str:
+        return (
+            f"{page_url}/events/{notice.id}"
+            if page_url and isinstance(notice.message, Onset)
+            else ""
+        )
+
+    def as_json(notice: Notice) -> bytes:
+        fields = notice.fields(time.time())
+        return msgspec.json.encode(fields | {"link": link(notice)} if link(notice) else fields)
+
     if settings.notify is not None:
         from streamsed.alerts.services import Service
 
         service = Service(f"alert {name}", settings.notify)
         return lambda notice, urgent: service.send(
-            notice.headline(), notice.sentence(time.time(), zone), urgent
+            notice.headline(),
+            f"{notice.sentence(time.time(), zone)}\n{link(notice)}".rstrip(),
+            urgent,
         )
     if settings.webhook is not None:
         webhook = HttpTarget(f"the webhook of alert {name}", settings.webhook)
-        return lambda notice, _: webhook.request(_json(notice))
-    return lambda notice, _: _run(settings.command or (), _json(notice) + b"\n")
-
-
-def _json(notice: Notice) -> bytes:
-    return msgspec.json.encode(notice.fields(time.time()))
+        return lambda notice, _: webhook.request(as_json(notice))
+    return lambda notice, _: _run(settings.command or (), as_json(notice) + b"\n")
 
 
 def _run(command: Sequence[str], given: bytes) -> None:

@@ -1,10 +1,11 @@
 """What a capture thread needs of any source."""
 
+import contextlib
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Protocol
 
-from streamsed.audio.conditioning import Floats, Loss
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss
 from streamsed.errors import StreamsedError
 
 
@@ -26,3 +27,14 @@ class Source(Protocol):
 
         It is called again after a `SourceLostError`.
         """
+
+
+def record(source: Source, duration_s: float) -> Iterator[Floats]:
+    """About this much of what a source hears next. What it loses is passed over."""
+    left = duration_s * SAMPLE_RATE
+    with contextlib.closing(source.blocks(threading.Event())) as blocks:
+        for block in blocks:
+            if not isinstance(block, Loss) and len(block):
+                yield block
+                if (left := left - len(block)) <= 0:
+                    return

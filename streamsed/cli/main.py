@@ -19,9 +19,11 @@ from streamsed.cli.evaluate import evaluate
 from streamsed.cli.history import history
 from streamsed.cli.keygen import keygen
 from streamsed.cli.labels import labels
+from streamsed.cli.learn import learn
 from streamsed.cli.listen import listen
 from streamsed.cli.options import TunableCommand
 from streamsed.cli.replay import replay
+from streamsed.cli.setup import setup
 from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
 from streamsed.cli.train import train
@@ -38,6 +40,7 @@ app = typer.Typer(
 )
 for command in (
     demo,
+    setup,
     listen,
     check,
     replay,
@@ -48,6 +51,7 @@ for command in (
     devices,
     labels,
     teach,
+    learn,
     train,
     evaluate,
     keygen,

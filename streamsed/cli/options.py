@@ -109,6 +109,9 @@ Notify = Annotated[
     list[str] | None,
     Option("--notify", metavar="URL", help="Send alerts here, such as ntfys://ntfy.sh/TOPIC."),
 ]
+Web = Annotated[
+    str | None, Option("--web", metavar="[HOST:]PORT", help="Also serve the review page there.")
+]
 Speed = Annotated[
     float,
     Option(

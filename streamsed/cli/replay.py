@@ -18,6 +18,7 @@ def replay(
     wait_for_subscriber: options.WaitForSubscriber = False,
     config: options.Config = None,
     notify: options.Notify = None,
+    web: options.Web = None,
     alerts: Annotated[
         bool, Option("--alerts", help="Set off the configuration's alerts, for real.")
     ] = False,
@@ -34,7 +35,7 @@ def replay(
     """Stream recordings through the daemon, as if they were live.
 
     Several play together. It writes no history, alerts nobody unless asked, and uses MQTT only
-    with --mqtt, as another device.
+    with --mqtt, as another device. With --web it stays until Ctrl-C.
     """
     from streamsed.audio.files import expand_folders, read_blocks
     from streamsed.audio.playback import Playback
@@ -50,6 +51,7 @@ def replay(
         bind=bind,
         mqtt=mqtt,
         notify=notify,
+        web=web,
         alerts=alerts,
         device=device,
         engine=engine,

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import typer
 import zmq
@@ -21,6 +22,9 @@ from streamsed.logs import QueuedLog
 from streamsed.outputs.printer import Printer
 from streamsed.outputs.publisher import Publisher, ZeroMqSettings
 
+if TYPE_CHECKING:
+    from streamsed.web.address import Address
+
 log = logging.getLogger(__name__)
 
 _OWN_DASHBOARD = "inproc://dashboard"
@@ -33,22 +37,47 @@ def serve(
     wait_for_subscriber: bool = False,
     notice: str = "",
 ) -> None:
-    daemon = Daemon(settings, sources)
+    with contextlib.ExitStack() as opened:
+        address = None
+        if settings.config.web.bind is not None:
+            from streamsed.web.address import open_address
+            from streamsed.web.server import replay_settings
+
+            address = open_address(settings.config.web)
+            if not sources[0].source.live:
+                settings = opened.enter_context(replay_settings(settings))
+        code, hangs = _run(Daemon(settings, sources), address, wait_for_subscriber, notice)
+    if hangs:
+        os._exit(code)
+    raise typer.Exit(code)
+
+
+def _run(
+    daemon: Daemon, address: "Address | None", wait_for_subscriber: bool, notice: str
+) -> tuple[int, bool]:
+    """The exit code, and whether the clean-up of a normal exit would hang."""
     # Each thread that waits for the interpreter's lock wakes this often. At the default 5 ms,
     # hundreds of capture threads do little else.
-    sys.setswitchinterval(max(sys.getswitchinterval(), len(sources) / 1000))
+    sys.setswitchinterval(max(sys.getswitchinterval(), len(daemon.source_names) / 1000))
     on_terminal = sys.stdout.isatty()
     _handle_signals(daemon, on_terminal)
     queued_log = QueuedLog(logging.getLogger("streamsed"))
     try:
-        endpoint, may_begin = add_outputs(daemon, wait_for_subscriber)
+        assembled = add_outputs(daemon, wait_for_subscriber, address.public if address else None)
         doing = "waiting for a subscriber" if wait_for_subscriber else "publishing"
-        notice = notice or f"{doing} on {endpoint}"
-        if not on_terminal:
-            log.info("%s", notice)
-            daemon.add_output(Printer(daemon.stop))
-        with _own_dashboard(daemon, notice) if on_terminal else contextlib.nullcontext():
-            daemon.run(may_begin)
+        notice = notice or f"{doing} on {assembled.endpoint}"
+        with contextlib.ExitStack() as screens:
+            if address:
+                from streamsed.web.server import serving_page
+
+                screens.enter_context(serving_page(daemon, assembled, address))
+                notice = f"the review page is at {address.shown}; {notice}"
+            if on_terminal:
+                screens.enter_context(_own_dashboard(daemon, notice))
+            else:
+                log.info("%s", notice)
+                daemon.add_output(Printer(daemon.stop))
+            daemon.run(assembled.may_begin, stay=bool(address) and not daemon.live)
         code = int(bool(daemon.failed_sources))
     except StreamsedError as error:
         daemon.close_outputs()
@@ -56,9 +85,7 @@ def serve(
         code = exit_code(error)
     finally:
         log_blocked = not queued_log.finish(_LAST_LINES_S)
-    if log_blocked or daemon.lingers or PORTAUDIO.hangs:  # their clean-up at exit would hang
-        os._exit(code)
-    raise typer.Exit(code)
+    return code, log_blocked or daemon.lingers or PORTAUDIO.hangs
 
 
 def _handle_signals(daemon: Daemon, on_terminal: bool) -> None:

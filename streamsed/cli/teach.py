@@ -1,25 +1,16 @@
-import contextlib
 import logging
-import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from streamsed.cli import options
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.errors import UsageError
 
 if TYPE_CHECKING:
-    from streamsed.audio.conditioning import Floats
-    from streamsed.detection.model import Model
-    from streamsed.training.teaching.examples import NamedAudio
     from streamsed.training.teaching.report import Report
 
 log = logging.getLogger(__name__)
-
-_RECORDED_EXAMPLES = 5
-_ROOM_TONE_S = 5.0
 
 
 def teach(
@@ -49,6 +40,12 @@ def teach(
             help="How long to record each example.",
         ),
     ] = 5.0,
+    ordinary: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH", help="Recordings of the home without the sound, to set its threshold."
+        ),
+    ] = None,
     model: options.Model = None,
     channel: options.Channel = None,
 ) -> None:
@@ -72,11 +69,16 @@ def teach(
         [NamedAudio(str(file), read_file(file, channel)) for file in expand_folders(paths)]
         for paths in (wanted, unwanted)
     )
+    life = [read_file(file, channel) for file in expand_folders(ordinary or [])]
     room_tone = None
     if record:
-        room_tone, recorded = _record_examples(name, source, mic, channel, seconds)
+        from streamsed.audio.microphone import Microphone
+        from streamsed.cli.recording import record_examples
+
+        (microphone := Microphone(mic, channel)).check()
+        room_tone, recorded = record_examples(name, source, microphone, seconds)
         examples += recorded
-    report = teaching.teach(source, name, examples, refused, out, room_tone)
+    report = teaching.teach(source, name, examples, refused, out, teaching.Home(room_tone, life))
     print(f"{'Refined' if refine else 'Taught'} {name}. Try it: streamsed listen --model {out}")
     _print_report(report)
 
@@ -95,54 +97,6 @@ def _split_at_not(arguments: list[str]) -> tuple[list[Path], list[Path]]:
     return wanted, unwanted
 
 
-def _record_examples(
-    name: str, model: "Model", mic: str, channel: int | None, seconds: float
-) -> tuple["Floats", list["NamedAudio"]]:
-    import numpy as np
-
-    from streamsed.audio.conditioning import SAMPLE_RATE
-    from streamsed.audio.microphone import Microphone
-    from streamsed.training.teaching.examples import NamedAudio, find_examples
-
-    microphone = Microphone(mic, channel)
-    microphone.check()
-
-    def capture(prompt: str, duration_s: float) -> "Floats":
-        print(prompt, file=sys.stderr, flush=True)
-        if not sys.stdin.readline():
-            raise StreamsedError(
-                "--record waits for Enter, and its input has ended; run it in a terminal"
-            )
-        parts: list[Floats] = []
-        with contextlib.closing(microphone.blocks(threading.Event())) as blocks:
-            for block in blocks:
-                if isinstance(block, np.ndarray):
-                    if not parts:
-                        print(f"  recording for {duration_s:g} s...", file=sys.stderr, flush=True)
-                    parts.append(block)
-                if sum(map(len, parts)) >= duration_s * SAMPLE_RATE:
-                    break
-        return np.concatenate(parts)
-
-    room_tone = capture(
-        "First the room alone. Press Enter, and keep quiet.", min(seconds, _ROOM_TONE_S)
-    )
-    recordings: list[NamedAudio] = []
-    while (number := len(recordings) + 1) <= _RECORDED_EXAMPLES:
-        samples = capture(
-            f"Example {number} of {_RECORDED_EXAMPLES}. "
-            f"Press Enter, then make the sound of {name}.",
-            seconds,
-        )
-        if find_examples(samples, model.log_mel()) and np.abs(samples).max() > 1.5 * np.quantile(
-            np.abs(room_tone), 0.9999
-        ):
-            recordings.append(NamedAudio(f"example {number}", samples))
-        else:
-            print("  Nothing stood out from the room. Try again, closer.", file=sys.stderr)
-    return room_tone, recordings
-
-
 def _print_report(report: "Report") -> None:
     if report.examples > 1:
         print(
@@ -158,6 +112,8 @@ def _print_report(report: "Report") -> None:
         f"  False alarms to expect: {false_alarms} in an hour of constant, varied noise; "
         "fewer in a quiet home."
     )
+    if report.ordinary_false_alarms_per_hour is not None:
+        print(f"  In your ordinary sound: {report.ordinary_false_alarms_per_hour:.1f} an hour.")
     if report.refused_takes_firing is not None:
         print(
             f"  {report.refused_takes_firing:.0%} of the copies of what must not raise it still do."

@@ -2,16 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from streamsed.alerts.settings import AlertSettings
 from streamsed.daemon.daemon import Daemon
+from streamsed.daemon.learning import Learning
 from streamsed.daemon.settings import LayeredSettings
 from streamsed.daemon.switches import Switches
-from streamsed.detection.model import LOUD, Traits
 from streamsed.errors import UsageError, unknown_name
 from streamsed.history.database import data_folder
 from streamsed.outputs.clips import Clips
@@ -30,10 +30,14 @@ _BROKER_WAIT_S = 3
 class Assembled(NamedTuple):
     endpoint: str
     may_begin: Callable[[], bool]  # whether those who must hear the first event are there
+    clips: Clips | None
+    learning: Learning | None
 
 
-def add_outputs(daemon: Daemon, wait_for_subscriber: bool) -> Assembled:
-    """A replay stores nothing, and serves no metrics."""
+def add_outputs(
+    daemon: Daemon, wait_for_subscriber: bool, page_url: str | None = None
+) -> Assembled:
+    """A replay stores only what its page needs, and has no metrics. Alerts link to `page_url`."""
     settings, live = daemon.settings, daemon.live
     config = settings.config
     # Bound before the history is touched, so that a second daemon's failure leaves no trace.
@@ -47,8 +51,10 @@ def add_outputs(daemon: Daemon, wait_for_subscriber: bool) -> Assembled:
             daemon.add_output(History(config.history, daemon.journal, marks))
     finally:
         daemon.add_output(publisher)
+    if live:
+        _warn_of_high_thresholds(daemon)
     if config.alerts:
-        _add_alerts(daemon)
+        _add_alerts(daemon, page_url)
     if config.heartbeat.url is not None and live:
         from streamsed.alerts.heartbeat import Heartbeat
 
@@ -60,8 +66,12 @@ def add_outputs(daemon: Daemon, wait_for_subscriber: bool) -> Assembled:
             Metrics(config.metrics.host, config.metrics.port, daemon.dropped_messages)
         )
     mqtt = _add_mqtt(daemon) if config.mqtt.url else None
-    if config.clips.enabled and live:
-        daemon.add_output(Clips(config.clips))
+    clips = learning = None
+    has_page = config.web.bind is not None
+    if (config.clips.enabled and live) or has_page:
+        daemon.add_output(clips := Clips(config.clips, has_page))
+    if live or has_page:
+        daemon.add_output(learning := Learning(settings.learnt, daemon.control))
     # A replay could be over before its broker answers.
     broker_deadline = time.monotonic() + (0 if live else _BROKER_WAIT_S)
 
@@ -69,7 +79,23 @@ def add_outputs(daemon: Daemon, wait_for_subscriber: bool) -> Assembled:
         broker_ready = mqtt is None or mqtt.connected or time.monotonic() >= broker_deadline
         return broker_ready and (publisher.subscribed.is_set() or not wait_for_subscriber)
 
-    return Assembled(publisher.endpoint, may_begin)
+    return Assembled(publisher.endpoint, may_begin, clips, learning)
+
+
+def _warn_of_high_thresholds(daemon: Daemon) -> None:
+    """A threshold that suited an earlier model can leave this one all but deaf."""
+    for label in daemon.settings.model.spec.labels:
+        books = daemon.control.rulebooks.values()
+        on = max(
+            (book.rules[label.name].on for book in books if label.name in book.rules), default=0
+        )
+        if on > label.rules["low"].on:
+            log.warning(
+                "rules.%s.on is %g, so it may be missed; this model's low sensitivity has %g",
+                label.name,
+                on,
+                label.rules["low"].on,
+            )
 
 
 def _add_mqtt(daemon: Daemon) -> Mqtt:
@@ -90,7 +116,7 @@ def _add_mqtt(daemon: Daemon) -> Mqtt:
     return mqtt
 
 
-def _add_alerts(daemon: Daemon) -> None:
+def _add_alerts(daemon: Daemon, page_url: str | None) -> None:
     from streamsed.alerts.alert import Alert
     from streamsed.alerts.senders import open_sender
 
@@ -101,8 +127,19 @@ def _add_alerts(daemon: Daemon) -> None:
             check_alert(name, settings, daemon.source_names)
         else:  # its sources are files
             alert = msgspec.structs.replace(alert, sources=None)
-        labels, sender = _labels_of(alert, settings), open_sender(name, alert, zone)
-        daemon.add_output(Alert(name, alert, sender, daemon.journal, labels, urgent, zone))
+        labels, sender = _labels_of(alert, settings), open_sender(name, alert, zone, page_url)
+        daemon.add_output(
+            Alert(
+                name,
+                alert,
+                sender,
+                daemon.journal,
+                labels,
+                urgent,
+                zone,
+                daemon.control.acknowledged,
+            )
+        )
 
 
 def check_alert(name: str, settings: LayeredSettings, sources: Sequence[str]) -> None:
@@ -121,13 +158,19 @@ def check_alert(name: str, settings: LayeredSettings, sources: Sequence[str]) ->
         log.warning("alert %s: none of its sources listens for %s", name, ", ".join(unheard))
 
 
-def _labels_of(alert: AlertSettings, settings: LayeredSettings) -> set[str]:
+class _AllBut:
+    """Also the labels that are yet to be learnt."""
+
+    def __init__(self, unwanted: Container[object]) -> None:
+        self._unwanted = unwanted
+
+    def __contains__(self, label: object) -> bool:
+        return label not in self._unwanted
+
+
+def _labels_of(alert: AlertSettings, settings: LayeredSettings) -> Container[str]:
     """A person is told of speech and music only on request."""
     if alert.labels is not None:
-        return set(alert.labels)
-    traits, named = settings.model.spec.traits | {LOUD: Traits()}, settings.named_labels()
-    return {
-        label
-        for label, own in traits.items()
-        if alert.notify is None or not own.everyday or label in named
-    }
+        return alert.labels
+    everyday = {label for label, traits in settings.model.spec.traits.items() if traits.everyday}
+    return _AllBut(everyday - settings.named_labels() if alert.notify else ())

@@ -20,7 +20,7 @@ from streamsed.outputs.clips import ClipSettings
 from streamsed.outputs.metrics import MetricsSettings
 from streamsed.outputs.mqtt_connection import MqttSettings
 from streamsed.outputs.publisher import ZeroMqSettings
-from streamsed.textfiles import convert_settings, read_toml
+from streamsed.textfiles import Settings, convert_settings, read_toml
 
 VERSION = 1
 
@@ -45,6 +45,12 @@ class SourceSettings(Selection, frozen=True, kw_only=True):
         return RawFormat(self.pcm_format, rate, self.channels)
 
 
+class WebSettings(Settings, frozen=True):
+    bind: str | int | None = None
+    password: str | None = None
+    url: str | None = None  # the page's address as a phone knows it
+
+
 class Config(Selection, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1)] = VERSION
     model: str = "home"
@@ -61,6 +67,7 @@ class Config(Selection, frozen=True, kw_only=True):
     timezone: str | None = None
     alerts: dict[str, AlertSettings] = {}
     heartbeat: HeartbeatSettings = HeartbeatSettings()
+    web: WebSettings = WebSettings()
 
     @property
     def zone(self) -> zoneinfo.ZoneInfo | None:
@@ -93,7 +100,7 @@ def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
         raise UsageError(f"{path} has version {version}; upgrade streamsed to use it")
     convert_settings(table, Config, path)
     expanded = {
-        key: _expanded(value, path, may_be_empty=key not in ("alerts", "heartbeat"))
+        key: _expanded(value, path, may_be_empty=key not in ("alerts", "heartbeat", "web"))
         for key, value in table.items()
         if sections is None or key in sections
     }

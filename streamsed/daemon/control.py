@@ -1,11 +1,14 @@
 """The one way to change a running daemon."""
 
 import logging
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
 from streamsed.daemon.settings import LayeredSettings
+from streamsed.detection.model import Model
 from streamsed.detection.selection import Rulebook, Selection
 from streamsed.errors import StreamsedError
 from streamsed.hours import within
@@ -18,20 +21,22 @@ class Control:
     """Each source's rules are layers: the file, the flags, and then any that were set here.
 
     Changing one layer leaves the others as they are. Over them all, a label can be paused by a
-    switch or by its hours. Any thread may call this.
+    switch, a snooze or its hours. Any thread may call this.
     """
 
     def __init__(
         self,
         settings: LayeredSettings,
         sources: Sequence[str],
-        apply: Callable[[str, Rulebook], None],
+        apply: Callable[[str, Model, Rulebook], None],
         keeps_hours: bool = True,
     ) -> None:
         self.settings, self.sources = settings, sources
         self._apply, self._keeps_hours = apply, keeps_hours
         self._layers: dict[str, dict[str, Selection]] = {source: {} for source in sources}
         self._off: dict[str, Collection[str] | None] = dict.fromkeys(sources, ())
+        self._snoozes: dict[tuple[str, str], float] = {}  # by source and label, until when
+        self.acknowledged: deque[str] = deque(maxlen=1000)  # events that no alert repeats
         self._lock = threading.Lock()
         self.rulebooks = {name: self._paused(name, settings.rulebook(name)) for name in sources}
 
@@ -47,12 +52,29 @@ class Control:
             self._off[source] = labels
             self._put(source, self.rulebooks[source])
 
+    def snooze(self, source: str, label: str, duration_s: float) -> None:
+        """With 0 it ends. So it does with the daemon, which errs towards an alert."""
+        with self._lock:
+            self._snoozes[source, label] = time.monotonic() + duration_s
+            self._put(source, self.rulebooks[source])
+
+    def snoozed_s(self, source: str, label: str) -> float:
+        """How long is left."""
+        return max(0.0, self._snoozes.get((source, label), -math.inf) - time.monotonic())
+
     def follow_hours(self) -> None:
         """To be called every second or so."""
         with self._lock:
             for source, rulebook in self.rulebooks.items():
-                if rulebook.hours:
+                if rulebook.hours or rulebook.paused:
                     self._put(source, rulebook)
+
+    def set_model(self, model: Model) -> None:
+        """One of the same trunk, so that no audio is dropped."""
+        with self._lock:
+            if model.folder != self.settings.model.folder:
+                self._adopt(self.settings.with_model(model))
+                log.info("now using the model in %s", model.folder)
 
     def reload(self) -> None:
         """Read the file again. If it is wrong, say so and change nothing."""
@@ -60,15 +82,8 @@ class Control:
             log.warning("there is nothing to reload; start with --config FILE")
             return
         try:
-            settings = self.settings.reloaded()
             with self._lock:
-                rulebooks = {
-                    source: settings.rulebook(source, *layers.values())
-                    for source, layers in self._layers.items()
-                }
-                self.settings = settings
-                for source, rulebook in rulebooks.items():
-                    self._put(source, rulebook)
+                self._adopt(settings := self.settings.reloaded())
         except StreamsedError as error:
             log.error("the old rules stay: %s", error)
             return
@@ -76,10 +91,20 @@ class Control:
         if unapplied := settings.unapplied():
             log.warning("restart streamsed to apply the changes to %s", ", ".join(unapplied))
 
+    def _adopt(self, settings: LayeredSettings) -> None:
+        """Wholly or, if any source's rules are wrong, not at all."""
+        rulebooks = {
+            source: self._paused(source, settings.rulebook(source, *layers.values()))
+            for source, layers in self._layers.items()
+        }
+        self.settings, self.rulebooks = settings, rulebooks
+        for source, rulebook in rulebooks.items():
+            self._apply(source, settings.model, rulebook)
+
     def _put(self, source: str, rulebook: Rulebook) -> None:
         if (rulebook := self._paused(source, rulebook)) != self.rulebooks[source]:
             self.rulebooks[source] = rulebook
-            self._apply(source, rulebook)
+            self._apply(source, self.settings.model, rulebook)
 
     def _paused(self, source: str, rulebook: Rulebook) -> Rulebook:
         paused: dict[str, Pause] = {}
@@ -88,6 +113,8 @@ class Control:
             if self._keeps_hours and not within(hours, now, self.settings.config.zone):
                 paused[label] = "outside_hours"
         for label in rulebook.rules:
+            if self.snoozed_s(source, label):
+                paused[label] = "snoozed"
             if off is None or label in off:
                 paused[label] = "switched_off"
         return rulebook._replace(paused=paused)

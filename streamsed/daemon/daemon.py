@@ -17,6 +17,7 @@ from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
 from streamsed.detection.engines.choice import open_engine
 from streamsed.detection.message_builder import new_run_id
+from streamsed.detection.model import Model
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError, UsageError
@@ -47,7 +48,7 @@ class Daemon:
             )
         self.settings, model = settings, settings.model
         self.source_names, self.live = [named.name for named in sources], sources[0].source.live
-        self.control = Control(settings, self.source_names, self._set_rules, self.live)
+        self.control = Control(settings, self.source_names, self._apply, self.live)
         self.journal = Journal(new_run_id())
         self._dispatcher = Dispatcher(self.journal)
         self._slice_samples = model.spec.slice_samples
@@ -88,8 +89,9 @@ class Daemon:
         """Have the thread in `run` do this."""
         self._requests.put(action)
 
-    def _set_rules(self, source: str, rulebook: Rulebook) -> None:
-        self._sources[self.source_names.index(source)].pipeline.rulebook = rulebook
+    def _apply(self, source: str, model: Model, rulebook: Rulebook) -> None:
+        pipeline = self._sources[self.source_names.index(source)].pipeline
+        pipeline.model, pipeline.rulebook = model, rulebook
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -119,8 +121,8 @@ class Daemon:
             output_queue.join(0) for output_queue in self._dispatcher.queues
         )
 
-    def run(self, may_begin: Callable[[], bool] = lambda: True) -> None:
-        """Until every source has ended, or `stop`. Capture waits for `may_begin`."""
+    def run(self, may_begin: Callable[[], bool] = lambda: True, stay: bool = False) -> None:
+        """Until `stop` or, without `stay`, every source's end. Capture waits for `may_begin`."""
         self._threads += [
             self.start_thread("feature worker", self._workers.extract_features),
             self.start_thread("inference worker", self._workers.infer),
@@ -137,7 +139,7 @@ class Daemon:
                         )
                     )
                 self._systemd.notify("READY=1")
-            self._supervise(self._all_ended, poll_s=_STATUS_INTERVAL_S)
+            self._supervise(lambda: not stay and self._all_ended(), poll_s=_STATUS_INTERVAL_S)
         finally:
             self._shut_down()
         if self._failure:

@@ -14,6 +14,7 @@ from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rules import Sensitivity
 from streamsed.detection.selection import Rulebook, Selection, check_labels, resolve
 from streamsed.names import split_labels
+from streamsed.reviews.learnt import LearntModels
 
 # The sections whose secrets a command on files needs.
 _OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics")
@@ -22,17 +23,20 @@ _OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics")
 @dataclass(frozen=True)
 class LayeredSettings:
     config: Config  # with the flags applied, but for those that choose rules
-    model: Model
+    model: Model  # the one in use, which may have been learnt
     flags: Selection
     path: Path | None
     _sections: tuple[str, ...] | None
     _at_start: Config  # as the file had it
     _latest: Config
+    learnt: LearntModels
+    _learnt_labels: Sequence[str]
 
     def rulebook(self, source: str | None = None, *later: Selection) -> Rulebook:
         """The file's general rules, then its rules for this source, the flags, and any others."""
         own = self._latest.sources.get(source or "", SourceSettings())
-        return resolve(self.model.spec, self._latest, own, self.flags, *later)
+        selections = self._latest, own, self.flags, *later
+        return resolve(self.model.spec, *selections, learnt=self._learnt_labels)
 
     def sensitivity(self, source: str) -> Sensitivity:
         own = self._latest.sources.get(source, SourceSettings())
@@ -45,6 +49,9 @@ class LayeredSettings:
 
     def pipeline(self) -> Pipeline:
         return open_pipeline(self.model, self.config.compute, self.rulebook())
+
+    def with_model(self, model: Model) -> "LayeredSettings":
+        return replace(self, model=model, _learnt_labels=self.learnt.state().labels)
 
     def reloaded(self) -> "LayeredSettings":
         """With the rules that the file has now."""
@@ -72,14 +79,16 @@ def gather(
     mqtt: str | None = None,
     notify: Sequence[str] | None = None,
     alerts: bool = False,
+    web: str | None = None,
     **flags: Any,
 ) -> LayeredSettings:
-    """Only a `live` command takes its broker and, unless asked, its `alerts` from the file.
+    """Only a `live` command uses the learnt model, and the file's broker, page and alerts.
 
     `flags` are `Config`'s fields.
     """
     changed = msgspec.structs.replace
-    sections = None if live else _OFFLINE_SECTIONS + ("mqtt",) * bool(mqtt) + ("alerts",) * alerts
+    asked = {"mqtt": mqtt, "alerts": alerts, "web": web, "clips": web}
+    sections = None if live else (*_OFFLINE_SECTIONS, *(name for name in asked if asked[name]))
     filed = read_config(path, sections) if path else Config()
     flagged = {
         "--notify" + f" {number}" * (number > 1): AlertSettings(notify=url)
@@ -90,16 +99,20 @@ def gather(
         alerts=(filed.alerts if live or alerts else {}) | flagged,
         zeromq=changed(filed.zeromq, bind=bind or filed.zeromq.bind),
         mqtt=changed(filed.mqtt, url=mqtt or (filed.mqtt.url if live else "")),
+        web=changed(filed.web, bind=web or (filed.web.bind if live else None)),
         **{name: value for name, value in flags.items() if value is not None},
     )
-    model = load_model(config.model)
-    known = [*model.spec.names, LOUD]
+    learnt = LearntModels(config.clips.path, load_model(config.model))
+    model, learnt_labels = learnt.model() if live else learnt.base, learnt.state().labels
+    known = [*model.spec.names, *learnt_labels, LOUD]
     listed = None if labels is None else tuple(split_labels(labels, known))
     for wanted in (config.clips.labels, *(alert.labels for alert in config.alerts.values())):
         check_labels(wanted or (), known)
     _ = config.zone  # a wrong one is refused now
     chosen = Selection(labels=listed, sensitivity=sensitivity)
-    return LayeredSettings(config, model, chosen, path, sections, filed, filed)._checked()
+    return LayeredSettings(
+        config, model, chosen, path, sections, filed, filed, learnt, learnt_labels
+    )._checked()
 
 
 def _without_rules(config: Config) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """`streamsed check`: trying each part of a configuration for real."""
 
-import contextlib
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import tzinfo
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +12,10 @@ import numpy as np
 from streamsed.alerts.http import HttpTarget
 from streamsed.alerts.notices import Notice, new_id
 from streamsed.alerts.senders import open_sender
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss, level_dbfs
+from streamsed.alerts.settings import AlertSettings
+from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
+from streamsed.audio.source import record
 from streamsed.daemon.assembly import check_alert
 from streamsed.daemon.config import SourceSettings
 from streamsed.daemon.settings import LayeredSettings
@@ -61,13 +62,7 @@ def _outcome(part: str, trial: Callable[[], str]) -> Outcome:
 def _try_source(name: str, settings: SourceSettings) -> str:
     if settings.input.strip() == "-":
         return "not tried, since it is standard input"
-    parts: list[Floats] = []
-    source = open_source(name, settings).source
-    with contextlib.closing(source.blocks(threading.Event())) as blocks:
-        while sum(map(len, parts)) < _LISTENING_S * SAMPLE_RATE:
-            if not isinstance(block := next(blocks), Loss):
-                parts.append(block)
-    samples = np.concatenate(parts)
+    samples = np.concatenate(list(record(open_source(name, settings).source, _LISTENING_S)))
     if settings.silence_s and (fault := DeadInputDetector(_LISTENING_S - 0.5).push(samples)):
         raise StreamsedError(fault)
     return f"heard {_LISTENING_S} s at {level_dbfs(samples):.0f} dBFS"
@@ -90,7 +85,17 @@ def _try_broker(settings: MqttSettings) -> str:
 
 def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
     check_alert(name, settings, sources)
-    alert, now = settings.config.alerts[name], time.time()
+    alert, traits = settings.config.alerts[name], settings.model.spec.traits
+    # As loud as the loudest that it will send, so that Do Not Disturb is tried too.
+    urgent = any(traits[label].urgent for label in alert.labels or traits if label in traits)
+    send_test(name, alert, settings.config.zone, urgent)
+    return "a test was taken" + (
+        ", as urgent; see that it got through Do Not Disturb" if urgent and alert.notify else ""
+    )
+
+
+def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool) -> None:
+    now = time.time()
     onset = Onset(
         source="streamsed check",
         run=new_id(),
@@ -103,13 +108,7 @@ def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
         detected_at=0.0,
         score=1.0,
     )
-    traits = settings.model.spec.traits
-    # As loud as the loudest that it will send, so that Do Not Disturb is tried too.
-    urgent = any(traits[label].urgent for label in alert.labels or traits if label in traits)
-    open_sender(name, alert, settings.config.zone)(Notice(onset, onset.id, now, now), urgent)
-    return "a test was taken" + (
-        ", as urgent; see that it got through Do Not Disturb" if urgent and alert.notify else ""
-    )
+    open_sender(name, alert, zone)(Notice(onset, onset.id, now, now), urgent)
 
 
 def _try_heartbeat(url: str, deaf: bool) -> str:

@@ -58,8 +58,9 @@ class Pipeline:
 
     def __init__(self, model: Model, engine: Engine, rulebook: Rulebook, slot: int = 0) -> None:
         self.model, self.engine, self.slot = model, engine, slot
-        self.rulebook = rulebook  # any thread may replace it; it counts from the next slice on
-        self._applied = rulebook
+        # Any thread may replace it, or `model` by one of the same trunk, from the next slice on.
+        self.rulebook = rulebook
+        self._applied_model, self._applied = model, rulebook
         self._slicer = Slicer(model)
         self._scorer = Scorer(model)
         self.labels = self._scorer.labels
@@ -108,7 +109,12 @@ class Pipeline:
     def _track(self, job: Job, answer: Inference | None) -> Heard:
         """Take this source's row of the engine's answer. A job without a whole slice has none."""
         heard = Heard([], [])
-        if (rulebook := self.rulebook) is not self._applied:
+        rulebook, model = self.rulebook, self.model
+        if new_model := model is not self._applied_model:
+            self._scorer.set_heads(model)
+            self._applied_model, self.labels = model, self._scorer.labels
+            heard.changes.extend(self._tracker.set_labels(self.labels))
+        if new_model or rulebook is not self._applied:
             self._applied = rulebook
             heard.changes.extend(self._tracker.set_rules(rulebook.active))
         if answer is not None:

@@ -92,7 +92,7 @@ class Lasting(Stage):
             _mean_of_highest(logits[-count(_NOW_S) :], 2),
             _mean_of_highest(logits, count(_HEARD_S)),
         )
-        if sigmoid(np.float32(likeness)) < _UNLIKE:
+        if sigmoid(np.array(likeness)) < _UNLIKE:
             return 0.0
         # Each slice counts as much as the network, which answers late, then made of it.
         ahead = np.pad(scores, (0, count(_NETWORK_DELAY_S)), "edge")
@@ -104,7 +104,7 @@ class Lasting(Stage):
         sameness = repetition(peaks.reshape(-1, peaks.shape[2]), lags)
         # The surer the network, the less exactly the sound need repeat.
         logit = min(min(likeness, 2) + 20 * (sameness - 0.88), 3 * (likeness + 1))
-        return float(sigmoid(np.float32(logit)))
+        return float(sigmoid(np.array(logit)))
 
 
 def _mean_of_highest(values: Floats, count: int) -> float:

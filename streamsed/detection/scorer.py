@@ -61,18 +61,22 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._spec = spec = model.spec
-        self.labels = [*spec.names, LOUD]
         self._slice_s, self._window_slices = spec.slice_s, spec.window_slices
         self._lookahead_slices = spec.architecture.lookahead_slices
-        self._taught = TaughtHeads(model)
         self._stages = {
             column: STAGES[label.evidence](spec.slice_s)
             for column, label in enumerate(spec.labels)
             if label.evidence != "sound"
         }
-        self._untagged_columns = [*self._taught.columns, *self._stages]
         self._meter = LoudnessMeter(spec.slice_s)
+        self.set_heads(model)
         self.reset()
+
+    def set_heads(self, model: Model) -> None:
+        """Go on with what another model of the same trunk was taught."""
+        self.labels = [*model.spec.names, LOUD]
+        self._taught = TaughtHeads(model)
+        self._untagged_columns = [*self._taught.columns, *self._stages]
 
     def reset(self, start_s: float = 0.0) -> None:
         """The next slice begins at `start_s`."""

@@ -52,11 +52,14 @@ class Rulebook(NamedTuple):
         return {label: rule for label, rule in self.rules.items() if label not in self.paused}
 
 
-def resolve(spec: Spec, *selections: Selection) -> Rulebook:
-    """Later selections win: a source's over the general one, and flags over both."""
+def resolve(spec: Spec, *selections: Selection, learnt: Iterable[str] = ()) -> Rulebook:
+    """Later selections win: a source's over the general one, and flags over both.
+
+    They may name the `learnt` labels, which come and go, whether or not the model has them now.
+    """
     known = [*spec.names, LOUD]
     for selection in selections:
-        check_labels([*(selection.labels or ()), *selection.rules], known)
+        check_labels([*(selection.labels or ()), *selection.rules], [*known, *learnt])
     settings = {name: _merged(name, selections) for name in known}
     rules = {}
     for label in spec.labels:

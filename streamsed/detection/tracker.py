@@ -51,6 +51,7 @@ class Tracker:
     ):
         self._labels, self._slice_s, self._lookahead = labels, slice_s, lookahead_slices
         self._recent: Floats = np.zeros((0, len(labels)), np.float32)
+        self._rules: list[Rule] = []
         self.reset()
         self.set_rules(rules)
 
@@ -63,6 +64,19 @@ class Tracker:
         self._first_level = 0  # the slice of the first of them
         self._open: dict[int, _Candidate] = {}
         self._free_from_s = [start_s] * len(self._labels)
+
+    def set_labels(self, labels: Sequence[str]) -> list[Change]:
+        """Open events go on if their label does. `set_rules` must come next."""
+        old = {label: column for column, label in enumerate(self._labels)}
+        dropped = [column for column in sorted(self._open) if self._labels[column] not in labels]
+        changes = [change for column in dropped for change in self._close(column, "disabled")]
+        sources = [old.get(label, len(old)) for label in labels]  # a new one has heard nothing
+        self._recent = np.pad(self._recent, ((0, 0), (0, 1)))[:, sources]
+        self._free_from_s = [[*self._free_from_s, self._now_s][column] for column in sources]
+        self._open = {sources.index(column): event for column, event in self._open.items()}
+        self._rules = [[*self._rules, _NEVER][column] for column in sources]
+        self._labels = labels
+        return changes
 
     def set_rules(self, rules: Mapping[str, Rule]) -> list[Change]:
         """Open events go on under their new rule, and end if they have none."""

@@ -27,16 +27,35 @@ class Listening(NamedTuple):
     ended: float
 
 
+_EVENTS = f"SELECT {', '.join(Record._fields)} FROM events LEFT JOIN levels USING (id)"
+
+
 def read_history(
     path: Path, since: float, until: float, labels: Sequence[str], sources: Sequence[str]
 ) -> Iterator[Record]:
     """The events that started in this time, oldest first. An empty filter admits all."""
     query = (
-        f"SELECT {', '.join(Record._fields)} FROM events LEFT JOIN levels USING (id) "
-        f"WHERE started >= ? AND started < ?{_among('label', labels)}{_among('source', sources)} "
-        "ORDER BY started"
+        f"{_EVENTS} WHERE started >= ? AND started < ?"
+        f"{_among('label', labels)}{_among('source', sources)} ORDER BY started"
     )
     return map(Record._make, _select(path, query, [since, until, *labels, *sources]))
+
+
+def read_newest(
+    path: Path, before: tuple[float, str], labels: Sequence[str], sources: Sequence[str], most: int
+) -> list[Record]:
+    """The last events before this start and id, newest first."""
+    query = (
+        f"{_EVENTS} WHERE started <= ? AND (started, id) < (?, ?)"
+        f"{_among('label', labels)}{_among('source', sources)} "
+        "ORDER BY started DESC, id DESC LIMIT ?"
+    )
+    values = [before[0], *before, *labels, *sources, most]
+    return list(map(Record._make, _select(path, query, values)))
+
+
+def read_event(path: Path, event: str) -> Record | None:
+    return next(map(Record._make, list(_select(path, f"{_EVENTS} WHERE id = ?", [event]))), None)
 
 
 def read_listening(

@@ -20,6 +20,7 @@ from streamsed.textfiles import Settings
 
 _BACKLOG_S = 15  # how long after its onset an event can be published
 _HEADER_BYTES = 44
+MISSED_S = 30  # how much can be kept after the fact
 
 
 class ClipSettings(Settings, frozen=True):
@@ -49,36 +50,66 @@ class Clips(Output):
     name = "clips"
     takes = (Edge, Audio)
 
-    def __init__(self, settings: ClipSettings) -> None:
+    def __init__(self, settings: ClipSettings, for_page: bool = False) -> None:
         self._settings = settings
+        self.enabled = settings.enabled  # any thread may change it
+        self._kept_s = max(settings.pre_roll_s + _BACKLOG_S, MISSED_S * for_page)
+        self._recordings: dict[Path, tuple[str, int]] = {}  # each one's source, and samples to go
         self._recent: dict[str, deque[Audio]] = defaultdict(deque)
         self._open: dict[str, _OpenClip] = {}  # by the event's id
         self._longest = round(settings.max_length_s * SAMPLE_RATE)
         self._folder: ClipFolder | None = None
 
     def send(self, item: Item) -> None:
-        if isinstance(item, Audio):
+        if not self.enabled:
+            for held in (self._recent, self._open, self._recordings):
+                held.clear()
+        elif isinstance(item, Audio):
             self._remember(item)
+            self._record(item)
         elif isinstance(item, Onset) and (
             self._settings.labels is None or item.label in self._settings.labels
         ):
             self._begin(item)
         elif isinstance(item, Offset) and (clip := self._open.pop(item.id, None)):
             length = round((item.offset + 1) * SAMPLE_RATE) - clip.start_sample
-            if 0 < length < clip.length:
+            if 0 < length < clip.length and clip.path.exists():
                 with soundfile.SoundFile(os.fsencode(clip.path), "r+") as file:
                     file.truncate(length)
                 self._make_room(clip, length)
 
     def tick(self) -> None:
-        if self._folder is None and self._settings.max_mb:  # so that other daemons know of it
+        if (
+            self.enabled and self._folder is None and self._settings.max_mb
+        ):  # so that other daemons know of it
             self._folder = ClipFolder(self._settings.path, self._settings.max_mb)
+
+    def latest(self, source: str) -> Floats:
+        """What was last heard, for a sound that raised nothing. Any thread may ask."""
+        pieces = [audio.samples for audio in self._recent.get(source, deque()).copy()]
+        return np.concatenate(pieces or [np.empty(0, np.float32)])[-MISSED_S * SAMPLE_RATE :]
+
+    def record(self, source: str, path: Path, duration_s: float) -> None:
+        """Add what comes next to a WAV file, until that is deleted. Any thread may ask."""
+        self._recordings[path] = source, round(duration_s * SAMPLE_RATE)
+
+    def is_recording(self, path: Path) -> bool:
+        return path in self._recordings
+
+    def _record(self, audio: Audio) -> None:
+        for path, (source, left) in self._recordings.copy().items():
+            if source == audio.source:
+                self._recordings[path] = source, left - len(audio.samples)
+                if left > 0 and path.exists():
+                    append_to_wav(path, audio.samples[:left], new=False)
+                else:
+                    del self._recordings[path]
 
     def _remember(self, audio: Audio) -> None:
         recent = self._recent[audio.source]
         if recent and recent[-1].start_sample + len(recent[-1].samples) != audio.start_sample:
             recent.clear()
-        oldest = audio.start_sample - (self._settings.pre_roll_s + _BACKLOG_S) * SAMPLE_RATE
+        oldest = audio.start_sample - self._kept_s * SAMPLE_RATE
         while recent and recent[0].start_sample + len(recent[0].samples) < oldest:
             recent.popleft()
         recent.append(audio)
@@ -91,18 +122,20 @@ class Clips(Output):
             return
         first = recent[0].start_sample
         start = max(first, round((onset.onset - self._settings.pre_roll_s) * SAMPLE_RATE))
-        stamp = re.sub(r"[-:]|\.\d+", "", onset.onset_time)
-        names = f"{onset.source}_{onset.label}".encode()[:200].decode(errors="ignore")
-        path = self._settings.path / f"{stamp}_{names}_{onset.id}.wav"
+        path = self._settings.path / clip_name(
+            onset.onset_time, onset.source, onset.label, onset.id
+        )
         self._open[onset.id] = _OpenClip(onset.source, path, start)
         self._append(onset.id, np.concatenate([piece.samples for piece in recent])[start - first :])
 
     def _append(self, event: str, samples: Floats) -> None:
         clip = self._open.pop(event)  # a failure ends it, with what it has
+        if clip.length and not clip.path.exists():  # someone has deleted it
+            return
         if len(samples := samples[: self._longest - clip.length]):
             self._make_room(clip, clip.length + len(samples))
             try:
-                _append_to_wav(clip.path, samples, new=not clip.length)
+                append_to_wav(clip.path, samples, new=not clip.length)
             except (soundfile.SoundFileError, AssertionError) as error:  # a short write asserts
                 if not clip.length:
                     clip.path.unlink(missing_ok=True)
@@ -118,7 +151,13 @@ class Clips(Output):
         self._folder.resize(clip.path, _HEADER_BYTES + 2 * length, unfinished)
 
 
-def _append_to_wav(path: Path, samples: Floats, new: bool) -> None:
+def clip_name(onset_time: str, source: str, label: str, event: str) -> str:
+    stamp = re.sub(r"[-:]|\.\d+", "", onset_time)
+    names = f"{source}_{label}".encode()[:200].decode(errors="ignore")
+    return f"{stamp}_{names}_{event}.wav"
+
+
+def append_to_wav(path: Path, samples: Floats, new: bool) -> None:
     """Opened each time, since libsndfile writes the length when it closes a file."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings = ("w", SAMPLE_RATE, 1, "PCM_16", None, "WAV") if new else ("r+",)

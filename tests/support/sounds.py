@@ -70,3 +70,7 @@ def encode_with_hole(path, samples, container, codec, from_s, to_s):
         stream = output.add_stream(codec, rate=48_000, layout="mono")
         packets = [*stream.encode(audio_frame(samples)), *stream.encode(None)]
         output.mux([p for p in packets if not from_s <= p.pts * p.time_base < to_s])
+
+
+def tune(pitches=(880, 1320, 1100, 1760)):
+    return np.concatenate([pulses(0.5, pitch, 0.5)[:4800] for pitch in pitches])

@@ -13,10 +13,7 @@ from streamsed.synthesis.catalogue import synthesise
 from streamsed.training.teaching.examples import find_examples
 from tests.support import sounds
 from tests.support.processes import PATIENCE_S, STREAMSED, run, until
-
-
-def tune(pitches=(880, 1320, 1100, 1760)):
-    return np.concatenate([sounds.pulses(0.5, pitch, 0.5)[:4800] for pitch in pitches])
+from tests.support.sounds import tune
 
 
 def write(folder, name, *placed, seconds=6, seed=0):

@@ -6,6 +6,7 @@ import sys
 import msgspec
 import numpy as np
 import pytest
+import safetensors.torch
 import soundfile
 import torch
 
@@ -15,7 +16,7 @@ from streamsed.annotations.recordings import Recording, Span
 from streamsed.detection.model import load_model
 from streamsed.errors import UsageError
 from streamsed.shipped import find_recipe
-from streamsed.training.recipes import read_recipe
+from streamsed.training.recipes import Teachers, read_recipe
 from streamsed.training.run import Run
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.train import train
@@ -193,6 +194,33 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
                     data / f"test/{label}/{label}11.wav", tmp_path / "whole"
                 )
             ] == [label]
+
+
+def test_both_teachers_are_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
+    import transformers
+
+    whisper = transformers.WhisperConfig(
+        d_model=24, encoder_ffn_dim=24, decoder_ffn_dim=24, decoder_layers=1
+    )
+    transformers.WhisperModel(whisper).save_pretrained(tmp_path / "whisper")
+    transformers.WhisperFeatureExtractor().save_pretrained(tmp_path / "whisper")
+    resnet = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4] * 4, depths=[1] * 4, layer_type="basic"
+    )
+    transformers.ResNetModel(resnet).save_pretrained(tmp_path / "resnet")
+    changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
+
+    def weights(name, **teachers):
+        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=Teachers(**teachers))
+        train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
+        return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
+
+    alone = weights("alone", whisper=str(tmp_path / "missing"))
+    assert "training without Whisper" in caplog.text
+    for teacher in ("whisper", "resnet"):
+        taught = weights(f"by {teacher}", **{teacher: str(tmp_path / teacher)}, resnet_epochs=1)
+        assert taught.keys() == alone.keys()
+        assert not all(torch.equal(taught[name], alone[name]) for name in alone)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")

@@ -8,7 +8,7 @@ from streamsed.audio.conditioning import Floats
 
 class Inference(NamedTuple):
     outputs: Floats  # [source, slice, 2, member, label]: the paper's o(t), then z(t)'s logits
-    embedding: Floats  # [source, slice, width]; it may be empty unless labels are taught
+    embedding: Floats  # [source, slice, width], for taught labels
 
 
 class Engine(Protocol):

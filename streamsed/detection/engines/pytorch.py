@@ -42,7 +42,7 @@ class TorchEngine:
         self._on_card = self._device.type == "cuda"
         self.max_slices = 1024 if self._on_card else 64
         self._half_precision = half_precision
-        self._spec, self._wants_embedding = model.spec, bool(model.taught)
+        self._spec = model.spec
         self._step = Step(load_networks(model)).to(self._device)
         self._spare_slot = slots
         self._states = torch.zeros(slots + 1, self._step.state_size, device=self._device)
@@ -98,8 +98,7 @@ class TorchEngine:
                 log_mel, packed[:, 1 : 1 + frames], self._states[slots]
             )
         self._states.index_copy_(0, slots, states.float())
-        parts = [outputs, embedding] if self._wants_embedding else [outputs]
-        return torch.cat([part.float() for part in parts], 2)
+        return torch.cat([outputs.float(), embedding.float()], 2)
 
     def _capture(self, shape: Sequence[int]) -> Callable[[Tensor], Tensor]:
         packed = torch.zeros(*shape, device=self._device)

@@ -162,7 +162,7 @@ def _rule(threshold: float, table: LabelSettings) -> Rule:
     on = threshold - table.leniency
     off = min(on - 1, threshold - _OFF_MARGIN) - table.lasting
     on, off, sure = (
-        round(float(sigmoid(np.float32(logit))), 4) for logit in (on, off, threshold + _SURE_MARGIN)
+        round(float(sigmoid(np.array(logit))), 4) for logit in (on, off, threshold + _SURE_MARGIN)
     )
     return Rule(on, off, sure, smoothing_s=table.smoothing_s, gap_s=table.gap_s)
 

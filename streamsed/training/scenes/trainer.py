@@ -1,5 +1,6 @@
 """From recordings to a calibrated model, by way of mixed scenes."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,8 +26,11 @@ from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.scoring import scene_logits
 from streamsed.training.scenes.summary import validation_tables
 from streamsed.training.scenes.validation import Validation, validation_scenes
+from streamsed.training.teachers.loading import TeacherError
 from streamsed.training.teachers.whisper import recording_descriptions
 from streamsed.training.teaching.negatives import Sample
+
+log = logging.getLogger(__name__)
 
 _EXPERIMENTAL_F1 = 0.5
 _NEGATIVE_SCENES = 3000
@@ -125,7 +129,10 @@ def _sounds(
             recording for recording in recordings if not recording.path.is_relative_to(cache_root())
         ] or recordings
         own.sort(key=lambda recording: recording.path)
-        descriptions = recording_descriptions(training.teachers.whisper, own, kept_paths)
+        try:
+            descriptions = recording_descriptions(training.teachers.whisper, own, kept_paths)
+        except TeacherError as error:
+            log.warning("training without Whisper, so it will hear less well: %s", error)
     sounds = [
         sound._replace(
             held_out=sound.recording.path not in kept_paths,

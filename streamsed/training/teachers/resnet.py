@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamsed.networks.network import Slices
+from streamsed.training.teachers.loading import pretrained
 
 _STAGES = 3  # a fourth would leave two bands, and a row for every 0.64 s
 _STRIDE = 16
@@ -17,13 +18,11 @@ class ResNetTeacher(nn.Module):
     trunk_width = 320
 
     def __init__(self, model: str, bands: int, frames_per_slice: int, labels: int) -> None:
-        from transformers import ResNetModel
-
         super().__init__()
         self.register_buffer("mean_db", torch.zeros(bands))
         self.register_buffer("deviation_db", torch.ones(bands))
         self._frames_per_slice = frames_per_slice
-        resnet = ResNetModel.from_pretrained(model).train()
+        resnet = pretrained("ResNetModel", model).train()
         self.trunk = nn.Sequential(resnet.embedder, *resnet.encoder.stages[:_STAGES])
         width = resnet.config.hidden_sizes[_STAGES - 1] * -(-bands // _STRIDE)
         self.merge = nn.Sequential(

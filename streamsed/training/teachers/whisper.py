@@ -17,6 +17,7 @@ from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.training.acoustics import frame_power, sounding
 from streamsed.training.cache import cached_folder, file_stamps
+from streamsed.training.teachers.loading import pretrained
 
 ROW_S = 0.32
 
@@ -100,10 +101,8 @@ class _Encoder:
     """The first layers, on a few seconds: the library's own forward pass insists on thirty."""
 
     def __init__(self, model: str) -> None:
-        from transformers import WhisperFeatureExtractor, WhisperModel
-
-        self._features = WhisperFeatureExtractor.from_pretrained(model)
-        self._encoder = WhisperModel.from_pretrained(model, dtype=torch.float32).encoder
+        self._features = pretrained("WhisperFeatureExtractor", model)
+        self._encoder = pretrained("WhisperModel", model).float().encoder
 
     @torch.no_grad()
     def tokens(self, samples: Floats) -> Floats:

@@ -9,7 +9,7 @@ from streamsed.detection.taught import head_logits, sigmoid, to_logits
 from streamsed.progress import progress
 from streamsed.synthesis.signals import Random
 from streamsed.training.teaching.lessons import Lesson
-from streamsed.training.teaching.negatives import Negatives
+from streamsed.training.teaching.negatives import ORDINARY, OTHER_MAKE, Negatives
 
 FOLDS = 5
 
@@ -18,7 +18,8 @@ _STEPS = 900
 _DECAY = 2.0
 _NOISE = 0.8  # on the examples, in units of the negatives' spread
 _SAME_KIND_SHARE = 0.12
-_FALSE_ALARMS_PER_HOUR = 2.5  # among the negatives, which are sounds back to back
+# Among the model's negatives, which are sounds back to back, and in the home's ordinary sound.
+_FALSE_ALARMS_PER_HOUR = 2.5, 0.5
 
 
 class Fitted(NamedTuple):
@@ -100,13 +101,29 @@ def peaks(logits: Floats, keys: np.ndarray) -> Floats:
     return highest
 
 
+def false_peaks(
+    fitted: Fitted, negatives: Negatives, usable: np.ndarray
+) -> list[tuple[Floats, float]]:
+    """Each scene's highest logit, and their hours: the model's own, then any of the home's."""
+    ordinary = negatives.kinds == ORDINARY
+    own = ~ordinary & (negatives.kinds != OTHER_MAKE)
+    return [
+        (peaks(fitted.negative_logits[rows], negatives.scenes[rows]), hours * usable[part].mean())
+        for part, hours in ((own, negatives.hours), (ordinary, negatives.ordinary_hours))
+        if (rows := part & usable).any()
+    ]
+
+
 def calibrated(
     fitted: Fitted, lesson: Lesson, negatives: Negatives, usable: np.ndarray, on: float
 ) -> Fitted:
     """Shifted so that `on` lies above nearly all negatives, and higher where the examples allow."""
-    false_peaks = np.sort(peaks(fitted.negative_logits[usable], negatives.scenes[usable]))[::-1]
-    tolerated = int(_FALSE_ALARMS_PER_HOUR * negatives.hours * usable.mean())
-    threshold = float(false_peaks[min(len(false_peaks) - 1, tolerated)])
+    threshold = max(
+        np.sort(false)[::-1][min(len(false) - 1, int(tolerated * hours))]
+        for (false, hours), tolerated in zip(
+            false_peaks(fitted, negatives, usable), _FALSE_ALARMS_PER_HOUR, strict=False
+        )
+    ).item()
     sound = lesson.targets > 0
     weakest = float(np.quantile(peaks(fitted.lesson_logits[sound], lesson.takes[sound]), 0.05))
     threshold += max(0.0, weakest - threshold) / 2

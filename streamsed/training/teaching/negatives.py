@@ -15,6 +15,8 @@ _DIMENSIONS = 160
 _LOGIT_STEP = 0.1
 _SLICES_PER_SAMPLE = 12
 
+ORDINARY, OTHER_MAKE = -2, -3  # the kinds of what is added to a model's own
+
 
 class Sample(NamedTuple):
     log_mel: Floats
@@ -29,9 +31,20 @@ class Negatives(NamedTuple):
     scenes: np.ndarray  # [slice]
     kinds: np.ndarray  # [slice]
     hours: float  # of the sound that they were drawn from
+    ordinary_hours: float = 0.0  # of the home's own, which have the kind ORDINARY
 
     def project(self, inputs: Floats) -> Floats:
         return (inputs - self.mean) @ self.basis
+
+    def extended(
+        self, points: Floats, logits: Floats, scenes: np.ndarray, kind: int
+    ) -> "Negatives":
+        return self._replace(
+            points=np.concatenate([self.points, points]),
+            logits=np.concatenate([self.logits, logits]),
+            scenes=np.concatenate([self.scenes, scenes + int(self.scenes.max()) + 1]),
+            kinds=np.concatenate([self.kinds, np.full(len(points), kind)]),
+        )
 
     def unproject(self, layer: Floats) -> Floats:
         """A layer on `points`, with its bias last, as the same layer on the raw inputs."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.detection.taught import sigmoid
-from streamsed.training.teaching.fitting import Fitted, peaks
+from streamsed.training.teaching.fitting import Fitted, false_peaks, peaks
 from streamsed.training.teaching.lessons import Lesson
 from streamsed.training.teaching.negatives import Negatives
 
@@ -19,6 +19,7 @@ class Report(NamedTuple):
     found: int  # each when it was left out
     recall: float  # over their takes in other rooms and noise
     false_alarms_per_hour: float
+    ordinary_false_alarms_per_hour: float | None
     refused_takes_firing: float | None
     resembles: str | None
 
@@ -47,12 +48,16 @@ def assess(
     recalls = [
         firing(sound & (lesson.groups == group)).mean() for group in np.unique(lesson.groups[sound])
     ]
-    false_scores = sigmoid(peaks(fitted.negative_logits[usable], negatives.scenes[usable]))
+    rates = [
+        float((sigmoid(false) >= on).sum() / hours)
+        for false, hours in false_peaks(fitted, negatives, usable)
+    ]
     return Report(
         len(recalls),
         int(sum(recall >= 0.5 for recall in recalls)),
         float(np.mean(recalls)) if recalls else 1.0,
-        float(_UNFAMILIAR * (false_scores >= on).sum() / (negatives.hours * usable.mean())),
+        _UNFAMILIAR * rates[0],
+        rates[1] if len(rates) > 1 else None,
         float(firing(lesson.refused).mean()) if lesson.refused.any() else None,
         resembles,
     )

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -29,9 +30,15 @@ def _all_lessons(model: Model) -> dict[str, np.ndarray]:
 
 
 def write_taught(
-    model: Model, label: Label, hidden: Floats, output: Floats, lesson: Lesson, out: Path
+    model: Model,
+    label: Label,
+    hidden: Floats,
+    output: Floats,
+    lesson: Lesson,
+    out: Path,
+    check: Callable[[Model], None],
 ) -> None:
-    """A copy of `model` with this label's head. The folder appears whole, or not at all."""
+    """A copy of `model` with this label's head. It appears whole, if `check` raises nothing."""
     head = {f"{label.name}/hidden": hidden, f"{label.name}/output": output}
     compact = lesson._replace(
         points=lesson.points.astype(np.float16), logits=lesson.logits.astype(np.float16)
@@ -58,4 +65,5 @@ def write_taught(
         folders.write_spec(
             msgspec.structs.replace(model.spec, labels=tuple(labels.values())), draft
         )
+        check(folders.load_model(draft))
         draft.replace(out)

@@ -3,20 +3,23 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.model import LOUD, MAX_LABELS, Label, Model
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.detection.model import LOUD, MAX_LABELS, Label, Model, Traits
 from streamsed.detection.rules import Rule, Sensitivity
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.names import check_name
+from streamsed.progress import progress
 from streamsed.synthesis.signals import Random
 from streamsed.training.teaching.examples import NamedAudio, find_examples
 from streamsed.training.teaching.fitting import Fitted, calibrated, fit, set_aside
+from streamsed.training.teaching.guard import check_hearing, check_stored, other_makes
 from streamsed.training.teaching.lessons import NO_EXAMPLE, Lesson, TakeMaker, joined
-from streamsed.training.teaching.negatives import Negatives, read_negatives
+from streamsed.training.teaching.negatives import ORDINARY, OTHER_MAKE, Negatives, read_negatives
 from streamsed.training.teaching.report import Report, assess, resembling_label
 from streamsed.training.teaching.storage import read_lesson, write_taught
 from streamsed.training.teaching.trunk import Trunk
@@ -25,8 +28,18 @@ log = logging.getLogger(__name__)
 
 _TAKES, _REFUSED_TAKES = 500, 200
 _TAKES_PER_ADDED_EXAMPLE = 100
+_KEPT_MAKES = 250
+_MOST_ORDINARY_MINUTES, _ORDINARY_SCENE_SLICES = 120, 25
 _THRESHOLDS: dict[Sensitivity, float] = {"low": 0.9, "normal": 0.7, "high": 0.4}
 _NOTHING_IN_COMMON = 0.15  # the share of takes found, below which there is no sound to learn
+
+
+class Home(NamedTuple):
+    """What else is known of where the model will listen."""
+
+    room_tone: Floats | None = None
+    ordinary: Sequence[Floats] = ()  # recordings of its life, without the sound
+    confirmed: Sequence[Floats] = ()  # clips that the label must go on hearing
 
 
 def check_request(model: Model, name: str, refine: bool, out: Path) -> None:
@@ -56,7 +69,8 @@ def teach(
     recordings: Sequence[NamedAudio],
     refused: Sequence[NamedAudio],
     out: Path,
-    room_tone: Floats | None = None,
+    home: Home,
+    traits: Traits | None = None,
 ) -> Report:
     """Add the label `name`, or refine it if the model has it."""
     trunk, negatives, rng = Trunk(model), read_negatives(model), np.random.default_rng(0)
@@ -65,18 +79,23 @@ def teach(
     if not known and len({example for example, _ in sounds}) < 2:
         raise UsageError("one example is too few to learn from; give at least two, and best five")
 
-    take_maker = TakeMaker(trunk, negatives, room_tone, rng)
+    take_maker = TakeMaker(trunk, negatives, home.room_tone, rng)
     lessons = [read_lesson(model, name)] if known and known.taught else []
     if sounds:
         takes = min(_TAKES, _TAKES_PER_ADDED_EXAMPLE * len(sounds)) if known else _TAKES
         lessons.append(take_maker.lesson(sounds, takes))
-    lesson = joined(lessons + _counterexamples(refused, room_tone, take_maker, trunk))
+    lesson = joined(lessons + _counterexamples(refused, home.room_tone, take_maker, trunk))
+    negatives = _with_ordinary(negatives, home.ordinary, trunk)
 
-    label = known or _new_label(name, model.spec.slice_s)
+    label = known or _new_label(name, model.spec.slice_s, traits or Traits())
     on = label.rules["normal"].on
     shipped = model.spec.names[: model.spec.outputs]
     if name in shipped:
+        if makes := [(NO_EXAMPLE, make) for make in other_makes(label, rng, _KEPT_MAKES)]:
+            kept = take_maker.lesson(makes, len(makes))
+            negatives = negatives.extended(kept.points, kept.logits, kept.takes, OTHER_MAKE)
         fitted, usable = _correction(lesson, negatives, shipped.index(name), rng)
+        check_stored(fitted, negatives, label, shipped.index(name))
     else:
         fitted, usable = _own_head(lesson, negatives, on, rng)
     report = assess(fitted, lesson, negatives, usable, on, resembling_label(lesson, shipped, name))
@@ -88,8 +107,31 @@ def teach(
 
     experimental = label.experimental if name in shipped else report.poor
     label = msgspec.structs.replace(label, taught=True, experimental=experimental)
-    write_taught(model, label, negatives.unproject(fitted.hidden), fitted.output, lesson, out)
+    hidden = negatives.unproject(fitted.hidden)
+
+    def check(taught: Model) -> None:
+        if known:
+            check_hearing(model, taught, label, home.confirmed)
+
+    write_taught(model, label, hidden, fitted.output, lesson, out, check)
     return report
+
+
+def _with_ordinary(negatives: Negatives, recordings: Sequence[Floats], trunk: Trunk) -> Negatives:
+    """A minute at a time, so that memory stays small."""
+    minute, slices = 60 * SAMPLE_RATE, 0
+    parts = [
+        samples[start : start + minute]
+        for samples in recordings
+        for start in range(0, len(samples) - SAMPLE_RATE, minute)
+    ][-_MOST_ORDINARY_MINUTES:]
+    for part in progress(parts, "hearing the home"):
+        heard = trunk.hear(part)
+        scenes = np.arange(len(heard.inputs)) // _ORDINARY_SCENE_SLICES
+        points = negatives.project(heard.inputs)
+        negatives = negatives.extended(points, heard.logits, scenes, ORDINARY)
+        slices += len(scenes)
+    return negatives._replace(ordinary_hours=slices * trunk.spec.slice_s / 3600)
 
 
 def _own_head(
@@ -106,14 +148,14 @@ def _correction(
 ) -> tuple[Fitted, np.ndarray]:
     """A head that is added to one of the network's labels, and the negatives that are not it."""
     fitted = fit(lesson, negatives, np.ones(len(negatives.points), bool), column, rng)
-    return fitted, negatives.logits[:, column] < 0
+    return fitted, (negatives.logits[:, column] < 0) | (negatives.kinds == ORDINARY)
 
 
-def _new_label(name: str, slice_s: float) -> Label:
+def _new_label(name: str, slice_s: float, traits: Traits) -> Label:
     # The head's mean over three slices makes it late at both ends.
     shifts = {"onset_shift_s": round(-slice_s, 3), "offset_shift_s": round(-2 * slice_s, 3)}
     rules = {key: Rule(on=on, off=0.3, gap_s=1.6, **shifts) for key, on in _THRESHOLDS.items()}
-    return Label(name, rules)
+    return Label(name, rules, traits=traits)
 
 
 def _counterexamples(

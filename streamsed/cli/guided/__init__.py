@@ -1,0 +1,1 @@
+"""`streamsed setup`: its questions, and the file that it writes."""

@@ -1,0 +1,60 @@
+"""What a newcomer chose, as a commented configuration."""
+
+import json
+from dataclasses import dataclass, field
+
+from streamsed.daemon.config import VERSION
+
+
+@dataclass
+class Answers:
+    model: str
+    source: str = ""
+    address: str = ""
+    labels: list[str] = field(default_factory=list)
+    clips: bool = False
+    heartbeat: str = ""
+    notify: str = ""
+
+
+def as_toml(answers: Answers) -> str:
+    labels = f"[{', '.join(map(_text, answers.labels))}]"
+    notify = _text(answers.notify or "ntfys://ntfy.sh/YOUR-SECRET-TOPIC")
+    heartbeat = _text(answers.heartbeat or "https://monitor.example/ping/YOUR-ID")
+    no_alert, no_heartbeat = "# " * (not answers.notify), "# " * (not answers.heartbeat)
+    return f"""\
+# Written by `streamsed setup`. Its addresses are secrets: keep this file to yourself.
+# `streamsed check --config FILE` tries it, and `streamsed listen --config FILE` runs it.
+version = {VERSION}
+model = {_text(answers.model)}
+
+# What to listen for; `streamsed labels` lists all.
+labels = {labels}
+sensitivity = "normal"  # "high" misses less, and "low" raises fewer false alerts
+
+[sources.{json.dumps(answers.source, ensure_ascii=False)}]
+input = {_text(answers.address)}
+
+# Any Apprise URL. Alarms go out as urgent.
+{no_alert}[alerts.phone]
+{no_alert}notify = {notify}
+# repeat_s = 30    # again, for as long as the sound lasts
+{no_alert}deaf_after_s = 60  # also tell me when the source has not been heard for this long
+
+# Fetched every minute while all is well, so that a monitor can tell you if this machine dies.
+{no_heartbeat}[heartbeat]
+{no_heartbeat}url = {heartbeat}
+
+# Each event's sound, kept on this machine, to review and to learn from.
+[clips]
+enabled = {json.dumps(answers.clips)}
+
+# The review page. For a phone, bind to "0.0.0.0:8556", and set `password` and `url`.
+[web]
+{"# " * (not answers.clips)}bind = "127.0.0.1:8556"
+"""
+
+
+def _text(value: str) -> str:
+    """JSON's escapes are TOML's too. The configuration would expand a ${."""
+    return json.dumps(value.replace("${", "$${"), ensure_ascii=False).replace("\x7f", r"\u007f")

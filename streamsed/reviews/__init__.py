@@ -1,0 +1,1 @@
+"""What people said of events, and the models that were learnt from it."""

@@ -1,0 +1,70 @@
+"""Reviews, each a JSON file beside a copy of its clip, in a folder that nothing prunes."""
+
+import contextlib
+import logging
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from streamsed.textfiles import replace_file
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+
+# The last three are of sound that raised no event. `unnamed` has yet to become `missed`.
+Verdict = Literal["right", "wrong", "other", "unnamed", "missed", "ordinary"]
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True):
+    version: Annotated[int, msgspec.Meta(le=VERSION)] = VERSION
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    source: str
+    started: float  # Unix time
+    duration_s: float
+    verdict: Verdict
+    heard: str | None = None  # the label that was raised
+    score: float | None = None
+    label: str | None = None  # what it truly was, if that has a label
+    start_s: float = 0.0  # these two say where in the clip the sound is
+    end_s: float = 0.0
+
+
+class Reviews:
+    def __init__(self, clips: Path) -> None:
+        self.folder = clips / "reviewed"
+
+    def all(self) -> list[Review]:
+        """Oldest first."""
+        found = filter(None, (self.get(path.stem) for path in self.folder.glob("[!.]*.json")))
+        return sorted(found, key=lambda review: (review.started, review.id))
+
+    def get(self, event: str) -> Review | None:
+        path = self.folder / f"{event}.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Review)
+        except FileNotFoundError:
+            return None
+        except (OSError, msgspec.DecodeError) as error:
+            log.warning("passed over %s, which is damaged or too new (%s)", path, error)
+            return None
+
+    def audio(self, event: str) -> Path:
+        return self.folder / f"{event}.wav"
+
+    def put(self, review: Review, clip: Path | None = None) -> None:
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if clip and clip != self.audio(review.id):
+            shutil.copyfile(clip, self.audio(review.id))
+        replace_file(self.folder / f"{review.id}.json", msgspec.json.encode(review))
+
+    def remove(self, event: str, keep_as: Path | None = None) -> None:
+        """With `keep_as`, its audio becomes an ordinary clip again."""
+        (self.folder / f"{event}.json").unlink(missing_ok=True)
+        if keep_as and not keep_as.exists():
+            with contextlib.suppress(FileNotFoundError):
+                self.audio(event).rename(keep_as)
+        self.audio(event).unlink(missing_ok=True)

@@ -1,0 +1,106 @@
+"""Events as the page shows them: from the history and from memory, with their clips and reviews."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from streamsed.errors import StreamsedError
+from streamsed.history.queries import Record, read_event, read_newest
+from streamsed.messages import Edge, Offset, Status, iso_time, unix_time
+from streamsed.outputs.clips import clip_name
+from streamsed.outputs.output_queue import Item, Output
+from streamsed.reviews.store import Review, Reviews
+
+_MAX_RECENT = 1000
+
+
+class Entry(NamedTuple):
+    event: Record  # its label is empty if nothing was raised
+    review: Review | None
+    audio: Path | None
+
+
+class Timeline(Output):
+    """As an output it only keeps the latest messages. Any thread may read it."""
+
+    name = "review page"
+    takes = (Edge, Status)
+
+    def __init__(self, history: Path | None, clips: Path, reviews: Reviews) -> None:
+        self._history, self._clips, self.reviews = history, clips, reviews
+        self.statuses: dict[str, Status] = {}
+        self._recent: dict[str, Record] = {}
+
+    def send(self, item: Item) -> None:
+        if isinstance(item, Status):
+            self.statuses[item.source] = item
+            for onset in item.active:
+                self._keep(onset, onset.onset + item.lasted_s.get(onset.label, 0))
+        elif isinstance(item, Edge):
+            self._keep(item, item.offset if isinstance(item, Offset) else item.detected_at)
+
+    def _keep(self, edge: Edge, until_s: float) -> None:
+        self._recent[edge.id] = Record(
+            edge.id,
+            edge.source,
+            edge.label,
+            unix_time(edge.onset_time),
+            max(0, until_s - edge.onset),
+            edge.score,
+            edge.reason if isinstance(edge, Offset) else None,
+            edge.peak_dbfs,
+        )
+        if len(self._recent) > _MAX_RECENT:
+            del self._recent[next(iter(self._recent))]
+
+    def newest(
+        self, before: tuple[float, str], labels: Sequence[str], sources: Sequence[str], most: int
+    ) -> list[Entry]:
+        events = {}
+        with contextlib.suppress(StreamsedError):  # the history's own output reports that
+            if self._history:
+                events = {
+                    e.id: e for e in read_newest(self._history, before, labels, sources, most)
+                }
+        events |= {
+            event.id: event
+            for event in self._recent.copy().values()
+            if (event.started, event.id) < before
+            and event.label in (labels or [event.label])
+            and event.source in (sources or [event.source])
+        }
+        ordered = sorted(events.values(), key=lambda event: (event.started, event.id), reverse=True)
+        return [self._entry(event, self.reviews.get(event.id)) for event in ordered[:most]]
+
+    def get(self, event_id: str) -> Entry | None:
+        event, review = self._recent.get(event_id), self.reviews.get(event_id)
+        with contextlib.suppress(StreamsedError):
+            event = event or (read_event(self._history, event_id) if self._history else None)
+        if event:
+            return self._entry(event, review)
+        return self.of_review(review) if review else None
+
+    def of_review(self, review: Review) -> Entry:
+        """A review outlasts its event in the history."""
+        event = Record(
+            review.id,
+            review.source,
+            review.heard or "",
+            review.started,
+            review.duration_s,
+            review.score or 0.0,
+            "ended",
+            None,
+        )
+        return self._entry(event, review)
+
+    def clip_path(self, event: Record) -> Path:
+        """Any program can write to the history, so a name there must not lead out of the folder."""
+        name = clip_name(iso_time(event.started), event.source, event.label, event.id)
+        return self._clips / name.replace("/", "_")
+
+    def _entry(self, event: Record, review: Review | None) -> Entry:
+        paths = [self.clip_path(event), *([self.reviews.audio(review.id)] if review else [])]
+        audio = next((path for path in paths if path.is_file() and not path.is_symlink()), None)
+        return Entry(event, review, audio)

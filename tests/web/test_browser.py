@@ -1,0 +1,88 @@
+"""The page's main paths, in a real browser."""
+
+import pytest
+
+from streamsed.outputs.clips import ClipSettings
+from streamsed.reviews.store import Reviews
+from tests.support import sounds
+from tests.support.pages import launch_browser, with_page
+from tests.support.processes import PATIENCE_S, until
+
+api = pytest.importorskip("playwright.sync_api")
+expect = api.expect
+
+
+@pytest.fixture
+def page():
+    expect.set_options(timeout=1000 * PATIENCE_S)
+    with api.sync_playwright() as playwright:
+        page = launch_browser(playwright).new_page(viewport={"width": 360, "height": 740})
+        page.set_default_timeout(1000 * PATIENCE_S)
+        page.errors, page.asked = [], set()
+        page.on("pageerror", lambda error: page.errors.append(error))
+        page.on("request", lambda request: page.asked.add(request.url.split("/")[2]))
+        yield page
+        assert not page.errors and len(page.asked - {""}) == 1
+
+
+def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):
+    daemon = with_page(processes, config='web.password = "hunter2"')
+    page.goto(daemon.url)
+    page.get_by_label("Password").fill("hunter2")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Switch clips on").click()
+    expect(page.get_by_role("button", name="Switch clips off")).to_be_visible()
+    daemon.feed(sounds.pcm(sounds.scene(13, (2, sounds.pulses(3)))))
+    expect(page.get_by_role("heading", name="Smoke alarm in hall")).to_be_visible()
+    expect(page.get_by_text("Sounding now")).to_be_hidden()
+    played = "async a => { await a.play(); a.pause(); return a.duration }"
+    assert page.locator("audio").evaluate(played) == pytest.approx(6, abs=1)
+    until(lambda: page.locator("figure img").evaluate("image => image.naturalWidth"))
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.get_by_role("button", name="Wrong").press("Enter")
+    expect(page.get_by_role("button", name="Undo")).to_be_focused()
+    assert [review.verdict for review in Reviews(ClipSettings().path).all()] == ["wrong"]
+    page.keyboard.press("Enter")
+    page.get_by_text("That was …").press("Enter")
+    page.get_by_label("Or a new name").fill("a/b")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("cannot name a label")
+    page.get_by_label("Or a new name").fill("Toy")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_have_text("That was: Toy")
+
+    daemon.kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, page):
+    def labels():
+        return daemon.watcher.next(type="status")["labels"]
+
+    daemon = with_page(processes, config="clips.enabled = true")
+    for count in (1, 2):
+        daemon.feed(sounds.pcm(sounds.scene(12, (6 + count, sounds.tune()), seed=count)))
+        until(lambda count=count: daemon.watcher.next(type="status")["position"] > 12 * count - 1)
+        daemon.feed(sounds.pcm(sounds.hiss(0.2)))
+        page.goto(daemon.url)
+        page.get_by_role("button", name="It just missed something").click()
+        start_s = page.get_by_label("The sound starts at").and_(page.locator("input")).input_value()
+        assert float(start_s) == pytest.approx(13 * count - 6, abs=0.5)
+        page.get_by_label("Or a new name").fill("washer")
+        page.get_by_role("button", name="Save").click()
+        expect(page.locator(".verdict")).to_have_text("That was: Washer")
+
+    page.get_by_role("link", name="Learning").click()
+    page.get_by_role("button", name="Learn from the reviews").click()
+    expect(page.get_by_text("Right on 2 of 2 reviewed clips; 0 before.")).to_be_visible()
+    until(lambda: "washer" in labels())
+    daemon.hear(sounds.scene(9, (3, 0.5 * sounds.tune()), seed=7), "washer")
+    daemon.communicate()
+
+    port = daemon.url.rpartition(":")[2]
+    daemon = with_page(processes, "--web", port, config="rules.washer.gap_s = 2")
+    assert "washer" in daemon.watcher.all(type="status")[0]["labels"]
+    page.get_by_role("button", name="Go back").click()
+    expect(page.locator("#progress")).to_have_text("The model is as it came.")
+    until(lambda: "washer" not in labels())
