@@ -46,7 +46,8 @@ class Scoreboard:
             )
         self._truths, self._scores = list(truths.values()), []
         for file in files:
-            pipeline.run([read_file(file)], readings := [])
+            readings = []
+            pipeline.run([read_file(file)], readings.append)
             self._scores.append(np.concatenate([reading.scores for reading in readings]))
 
     def tallies(self, rules: dict[str, Rule]) -> dict[str, list[EventCounts]]:

@@ -30,6 +30,13 @@ def detect(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw one recording's scores and events.")
     ] = None,
+    scores: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Also write each file's scores there, as sed_scores_eval reads them.",
+        ),
+    ] = None,
     config: options.Config = None,
     model: options.Model = None,
     labels: options.Labels = None,
@@ -58,6 +65,12 @@ def detect(
         raise UsageError(
             f"{'a plot' if plot else 'a label track'} describes one recording; give one file"
         )
+    if scores:
+        if plot or len({file.stem for file in files}) < len(files):
+            raise UsageError(
+                "--scores takes no --plot, and no two files of one name; run it for each"
+            )
+        scores.mkdir(parents=True, exist_ok=True)
     settings = gather(
         config,
         model=model,
@@ -73,14 +86,20 @@ def detect(
 
         check_plot_path(plot)
         readings: list[Reading] = []
-        events = settings.pipeline().run(read_blocks(files[0], channel), readings)
+        events = settings.pipeline().run(read_blocks(files[0], channel), readings.append)
         plot_detection(readings, events, settings.model.spec.names, files[0].name, plot)
         _print(format, files[0], events, first=True)
         return
     failures = printed = 0
-    workers = min(len(files), threads or os.cpu_count() or 1)
+    workers = threads or os.cpu_count() or 1
     for file, result in detect_files(
-        files, settings.model, settings.config.compute, settings.rulebook(), channel, workers
+        files,
+        settings.model,
+        settings.config.compute,
+        settings.rulebook(),
+        channel,
+        workers,
+        scores,
     ):
         if isinstance(result, StreamsedError):
             log.error("%s", result)

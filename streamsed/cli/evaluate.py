@@ -1,11 +1,15 @@
 import json
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import UsageError
+from streamsed.errors import UsageError, some_of
+from streamsed.names import split_labels
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -22,6 +26,11 @@ def evaluate(
     ] = None,
     folds: options.Folds = None,
     labels: options.Labels = None,
+    mapping: Annotated[
+        list[str] | None,
+        Option("--map", metavar="THEIRS=OURS", help="Rename a label of the reference. Repeatable."),
+    ] = None,
+    config: options.Config = None,
     sensitivity: options.Sensitivity = None,
     format: Annotated[Literal["table", "json"], Option(help="How to print the figures.")] = "table",
     device: options.Device = None,
@@ -33,19 +42,20 @@ def evaluate(
 
     from streamsed.annotations.datasets import read_dataset
     from streamsed.annotations.recordings import labels_of
-    from streamsed.cli.subsets import in_folds, with_labels
+    from streamsed.cli.subsets import in_folds, mapped
     from streamsed.daemon.settings import gather
+    from streamsed.detection.selection import check_labels
     from streamsed.evaluation import pairing, report
 
-    if predictions and model:
-        raise UsageError("give either --model or --predictions")
-    everything = read_dataset(data, audio)
+    if predictions and (model or config):
+        raise UsageError("give either --predictions, or --model and --config")
+    everything = mapped(read_dataset(data, audio), mapping or [])
     split = split or (
         "test" if not folds and any(recording.split == "test" for recording in everything) else None
     )
     recordings = [
         recording
-        for recording in in_folds(with_labels(everything, labels), folds)
+        for recording in in_folds(everything, folds)
         if recording.kind != "room" and split in (None, recording.split)
     ]
     if not recordings:
@@ -53,23 +63,38 @@ def evaluate(
             "no recording of the reference is in that split and those folds; choose others"
         )
     best_labels: list[str] = []
+    known = labels_of(everything)
     if predictions:
         pairs = pairing.pairs_from_predictions(predictions, everything, recordings)
+        known += sorted({label for _, said in pairs for label in said.tags})
+        wanted = split_labels(labels or "", known[::-1])
+        check_labels(wanted, known)
     else:
         settings = gather(
-            None,
+            config,
             model=model,
             device=device,
             engine=engine,
             threads=threads,
             sensitivity=sensitivity,
         )
+        heard = list(settings.rulebook().rules)
+        wanted = split_labels(labels or "", heard + known)
+        check_labels(wanted, heard + known)
+        _warn_of_unheard(wanted or labels_of(recordings), heard)
         pairs, best_labels = pairing.pairs_from_model(settings.pipeline(), recordings)
-    if labels:
-        for _, system in pairs:
-            pairing.keep_labels(system, labels_of(recordings))
-    figures = report.evaluate(pairs, best_labels)
+    figures = report.evaluate(pairs, best_labels, wanted)
     if format == "json":
         print(json.dumps(figures, indent=1))
     else:
         Console().print(report.as_table(figures))
+
+
+def _warn_of_unheard(labels: list[str], heard: list[str]) -> None:
+    spellings = {label.casefold() for label in heard}
+    if unheard := [label for label in labels if label.casefold() not in spellings]:
+        log.warning(
+            "the model lacks %s, which count as missed; match them with --map THEIRS=OURS, "
+            "or leave them out with --labels",
+            some_of(unheard),
+        )

@@ -3,18 +3,18 @@ import itertools
 import json
 import logging
 import math
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import StreamsedError, UsageError, unknown_name
+from streamsed.cli.times import TIME_HELP, parse_time
+from streamsed.errors import StreamsedError, unknown_name
 from streamsed.names import split_labels
 from streamsed.terminal import inert_cell, printable
 
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_TIME_HELP = "90m, 12h or 7d ago; today; yesterday; or a local time such as 2026-03-01T18:00."
 _PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d"}
 _WIDTHS = {"time": 19, "from": 19, "reason": 12, "hour": 16, "day": 10, "source": 14, "label": 14}
 
@@ -33,7 +31,7 @@ Row = dict[str, str | float]
 
 
 def history(
-    since: Annotated[str | None, Option(metavar="TIME", help=_TIME_HELP)] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help=TIME_HELP)] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="As --since.")] = None,
     labels: options.Labels = None,
     sources: Annotated[str | None, Option(metavar="A,B", help="Only these sources.")] = None,
@@ -53,7 +51,7 @@ def history(
     from streamsed.history.queries import read_history, read_listening, stored_names
 
     start, end = (
-        default if text is None else _parse_time(text)
+        default if text is None else parse_time(text)
         for text, default in ((since, -math.inf), (until, math.inf))
     )
     settings = read_config(config, ("history",)) if config else Config()
@@ -111,18 +109,6 @@ def _configured_names(config: "Config", column: str) -> list[str]:
         return [*load_model(config.model).spec.names, LOUD]
     except StreamsedError:  # the history outlives the model
         return []
-
-
-def _parse_time(text: str) -> float:
-    text = text.strip().lower()
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text):
-        return time.time() - float(ago[1]) * _UNITS_S[ago[2]]
-    if text in ("today", "yesterday"):
-        text = (date.today() - timedelta(days=text == "yesterday")).isoformat()
-    try:
-        return datetime.fromisoformat(text.upper()).timestamp()
-    except (ValueError, OverflowError):
-        raise UsageError(f"{text!r} is not a time; write {_TIME_HELP}") from None
 
 
 def _shown(unix_s: float, exact: bool) -> str:

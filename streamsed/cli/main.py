@@ -23,6 +23,7 @@ from streamsed.cli.learn import learn
 from streamsed.cli.listen import listen
 from streamsed.cli.options import TunableCommand
 from streamsed.cli.replay import replay
+from streamsed.cli.report import report
 from streamsed.cli.setup import setup
 from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
@@ -48,6 +49,7 @@ for command in (
     dashboard,
     subscribe,
     history,
+    report,
     devices,
     labels,
     teach,

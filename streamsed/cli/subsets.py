@@ -22,6 +22,32 @@ def in_folds(recordings: list[Recording], folds: str | None) -> list[Recording]:
     return [recording for recording in recordings if str(recording.fold) in split_list(folds)]
 
 
+def mapped(recordings: list[Recording], mapping: list[str]) -> list[Recording]:
+    """With labels renamed, as each THEIRS=OURS says."""
+    known, names = labels_of(recordings), {}
+    for entry in mapping:
+        theirs, _, ours = (part.strip() for part in entry.rpartition("="))
+        if not theirs or not ours:
+            raise UsageError(
+                f"--map {entry!r} is not of the form THEIRS=OURS, such as Dog=dog_bark"
+            )
+        check_labels(chosen := split_labels(theirs, known), known)
+        names |= dict.fromkeys(chosen, ours)
+
+    def renamed(labels: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names.get(label, label) for label in labels))
+
+    return [
+        msgspec.structs.replace(
+            recording,
+            labels=renamed(recording.labels),
+            may_contain=renamed(recording.may_contain),
+            spans=tuple(s._replace(label=names.get(s.label, s.label)) for s in recording.spans),
+        )
+        for recording in recordings
+    ]
+
+
 def with_labels(recordings: list[Recording], labels: str | None) -> list[Recording]:
     """Without other labels, and without the recordings that have only those."""
     if labels is None:

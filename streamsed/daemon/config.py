@@ -1,9 +1,8 @@
 """The configuration file. configs/streamsed.toml shows every setting."""
 
-import difflib
 import os
 import re
-import zoneinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +15,7 @@ from streamsed.detection.engines.choice import Compute, Device, EngineName
 from streamsed.detection.selection import Selection
 from streamsed.errors import UsageError
 from streamsed.history.database import HistorySettings
+from streamsed.hours import parse_zone
 from streamsed.outputs.clips import ClipSettings
 from streamsed.outputs.metrics import MetricsSettings
 from streamsed.outputs.mqtt_connection import MqttSettings
@@ -70,18 +70,9 @@ class Config(Selection, frozen=True, kw_only=True):
     web: WebSettings = WebSettings()
 
     @property
-    def zone(self) -> zoneinfo.ZoneInfo | None:
+    def zone(self) -> tzinfo | None:
         """None for the machine's."""
-        try:
-            return zoneinfo.ZoneInfo(self.timezone) if self.timezone else None
-        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-            names = zoneinfo.available_timezones()
-            near = difflib.get_close_matches(self.timezone or "", names, 1, 0.5) or [
-                "Europe/London"
-            ]
-            raise UsageError(
-                f"unknown timezone {self.timezone!r}; give one like {near[0]!r}"
-            ) from None
+        return parse_zone(self.timezone) if self.timezone else None
 
     @property
     def compute(self) -> Compute:

@@ -9,7 +9,7 @@ import msgspec
 
 from streamsed.alerts.settings import AlertSettings
 from streamsed.daemon.config import Config, SourceSettings, read_config
-from streamsed.detection.model import LOUD, Model, load_model
+from streamsed.detection.model import LOUD, Accuracy, Model, load_model
 from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rules import Sensitivity
 from streamsed.detection.selection import Rulebook, Selection, check_labels, resolve
@@ -46,6 +46,22 @@ class LayeredSettings:
         """Those that the user has asked for by name."""
         selections = (self.flags, self.config, *self.config.sources.values())
         return {name for each in selections for name in (*(each.labels or ()), *each.rules)}
+
+    def accuracy(self) -> dict[str, Accuracy | None]:
+        """For each label that is on. None if its rule is not one that was measured."""
+        rules = self.rulebook().rules
+        return {
+            label.name: next(
+                (
+                    each
+                    for key, each in label.accuracy.items()
+                    if label.rules[key] == rules[label.name]
+                ),
+                None,
+            )
+            for label in self.model.spec.labels
+            if label.name in rules
+        }
 
     def pipeline(self) -> Pipeline:
         return open_pipeline(self.model, self.config.compute, self.rulebook())

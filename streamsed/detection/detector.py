@@ -1,7 +1,7 @@
 """The Python API for detection."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ class Detector:
     """Finds events in one stream of samples, however it is cut into chunks.
 
     `model` is a shipped model's name or a folder. `labels` limits the events to those named.
+    `rules` is the configuration's table, such as `{"dog_bark": {"on": 0.9}}`.
     Use a detector from one thread at a time.
     """
 
@@ -36,11 +37,13 @@ class Detector:
         engine: EngineName | None = None,
         labels: Iterable[str] | None = None,
         sensitivity: Sensitivity = "normal",
+        rules: Mapping[str, Mapping[str, object]] | None = None,
     ) -> None:
         loaded = load_model(os.fspath(model))
         names = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
+        tables = {label: dict(rule) for label, rule in (rules or {}).items()}
         selection = convert_settings(
-            {"labels": names, "sensitivity": sensitivity}, Selection, "Detector"
+            {"labels": names, "sensitivity": sensitivity, "rules": tables}, Selection, "Detector"
         )
         compute = convert_settings({"device": device, "engine": engine}, Compute, "Detector")
         self._pipeline = open_pipeline(loaded, compute, resolve(loaded.spec, selection))
@@ -103,7 +106,10 @@ def detect(
     engine: EngineName | None = None,
     labels: Iterable[str] | None = None,
     sensitivity: Sensitivity = "normal",
+    rules: Mapping[str, Mapping[str, object]] | None = None,
 ) -> list[Event]:
     """The events in an audio file, by onset. The options are those of `Detector`."""
-    detector = Detector(model, device, engine=engine, labels=labels, sensitivity=sensitivity)
+    detector = Detector(
+        model, device, engine=engine, labels=labels, sensitivity=sensitivity, rules=rules
+    )
     return detector._pipeline.run(read_blocks(Path(path)))

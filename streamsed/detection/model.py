@@ -58,6 +58,13 @@ _FORMAT_1_TRAITS = {
 }
 
 
+class Accuracy(msgspec.Struct, frozen=True):
+    """Of one rule, on the scenes that the model was validated on."""
+
+    recall: float
+    false_per_hour: float
+
+
 class Label(msgspec.Struct, frozen=True):
     """Here and in `Spec`, an unknown field is a later version's description, and is skipped."""
 
@@ -68,6 +75,7 @@ class Label(msgspec.Struct, frozen=True):
     taught: bool = False  # scored by a head from `teach`
     traits: Traits = Traits()
     evidence: Evidence = "sound"
+    accuracy: dict[Sensitivity, Accuracy] = {}
 
     def __post_init__(self) -> None:
         if len(self.rules) != len(SENSITIVITIES):

@@ -11,7 +11,7 @@ and for many sources at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -88,15 +88,17 @@ class Pipeline:
         self._slicer.reset()
         self._restart(0)
 
-    def run(self, blocks: Iterable[Floats], readings: list[Reading] | None = None) -> list[Event]:
-        """The events of a whole recording. `readings`, if given, collects its scores."""
+    def run(
+        self, blocks: Iterable[Floats], on_reading: Callable[[Reading], object] = lambda _: None
+    ) -> list[Event]:
+        """The events of a whole recording. `on_reading` gets its scores as they come."""
         self.reset()
         changes: list[Change] = []
 
         def keep(heard: Heard) -> None:
             changes.extend(heard.changes)
-            if readings is not None:
-                readings.extend(heard.readings)
+            for reading in heard.readings:
+                on_reading(reading)
 
         for samples in blocks:
             keep(self.push(samples))

@@ -25,6 +25,8 @@ class Annotation:
     maybes: list[Span] = field(default_factory=list)  # in a reference: no cause for a false alarm
     detected_at: dict[Span, float] = field(default_factory=dict)
     duration_s: float | None = None
+    scores: dict[str, np.ndarray] = field(default_factory=dict)  # a model's, by label
+    slice_s: float = 0.0
 
 
 Pair = tuple[Annotation, Annotation]  # reference, system
@@ -159,9 +161,9 @@ def alerts(pairs: Sequence[Pair], labels: Sequence[str]) -> dict[str, Any]:
             )
         for true in reference.spans:
             alerted = [
-                system.detected_at.get(span, span.onset)
+                system.detected_at[span]
                 for span in system.spans
-                if overlap(span, true)
+                if overlap(span, true) and span in system.detected_at
             ]
             if alerted:
                 delays[true.label].append(max(0.0, min(alerted) - true.onset))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_blocks
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.scorer import Reading
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.errors import StreamsedError, UsageError, some_of
 from streamsed.evaluation.metrics import Annotation, Pair
 
 log = logging.getLogger(__name__)
@@ -42,14 +42,16 @@ def pairs_from_predictions(
     path: Path, reference: Sequence[Recording], chosen: Sequence[Recording]
 ) -> list[Pair]:
     """A pair for each of `chosen`. The file may speak of any recording of `reference`."""
-    said = dict(
-        zip(
-            (recording.path for recording in reference),
-            _read_predictions(path, reference),
-            strict=True,
+    named = _read_predictions(path, reference)
+    pairs = [(_reference_of(r), named.get(r.path) or Annotation()) for r in chosen]
+    if unnamed := [r.path.name for r in chosen if r.path not in named]:
+        log.warning(
+            "%s names only %d of the %d recordings; the rest count as having no event (%s)",
+            path,
+            len(chosen) - len(unnamed),
+            len(chosen),
+            some_of(unnamed, 3),
         )
-    )
-    pairs = [(_reference_of(recording), said[recording.path]) for recording in chosen]
     _measure_durations(chosen, pairs)
     return pairs
 
@@ -70,7 +72,7 @@ def _reference_of(recording: Recording) -> Annotation:
 def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     """What the streaming path makes of a recording, and the label that it tags highest."""
     readings: list[Reading] = []
-    events = pipeline.run([samples], readings)
+    events = pipeline.run([samples], readings.append)
     detected_at = {
         Span(event.label, event.onset, event.offset): event.detected_at for event in events
     }
@@ -79,6 +81,9 @@ def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     )
     if not readings:
         return said, ""
+    scores = np.concatenate([reading.scores for reading in readings])
+    said.scores = {name: scores[:, pipeline.labels.index(name)] for name in pipeline.rulebook.rules}
+    said.slice_s = pipeline.model.spec.slice_s
     # The first whole window, or the whole of a shorter recording, and every window after it.
     tags = np.concatenate([reading.tags() for reading in readings])
     highest = tags[min(len(tags), pipeline.model.spec.window_slices) - 1 :].max(0)
@@ -93,12 +98,12 @@ def _listen_to(pipeline: Pipeline, samples: Floats) -> tuple[Annotation, str]:
     return said, max(rules, key=by_label.__getitem__, default="")
 
 
-def _read_predictions(path: Path, recordings: Sequence[Recording]) -> list[Annotation]:
-    """One annotation for each recording, matched by name, or by folder if names repeat."""
+def _read_predictions(path: Path, recordings: Sequence[Recording]) -> dict[Path, Annotation]:
+    """For each recording that the file names, matched by name, or by folder if names repeat."""
     indices: dict[str, list[int]] = defaultdict(list)
     for index, recording in enumerate(recordings):
         indices[recording_key(recording.path.name)].append(index)
-    annotations = [Annotation() for _ in recordings]
+    annotations: dict[Path, Annotation] = {}
     entries, strangers = read_entries(path), []
     for entry in entries:
         key = recording_key(entry.file or path.name)
@@ -117,8 +122,9 @@ def _read_predictions(path: Path, recordings: Sequence[Recording]) -> list[Annot
                 )
         if not found:
             strangers.append(entry)
-        elif entry.label:
-            annotation = annotations[found[0]]
+            continue
+        annotation = annotations.setdefault(recordings[found[0]].path, Annotation())
+        if entry.label:
             annotation.tags.add(entry.label)
             if entry.times:
                 annotation.spans.append(span := Span(entry.label, *entry.times))
@@ -149,21 +155,19 @@ def _measure_durations(recordings: Sequence[Recording], pairs: Sequence[Pair]) -
             return
 
 
-def keep_labels(annotation: Annotation, labels: Sequence[str]) -> None:
-    wanted = {label.casefold() for label in labels}
-    annotation.tags = {label for label in annotation.tags if label.casefold() in wanted}
-    annotation.spans = [span for span in annotation.spans if span.label.casefold() in wanted]
+def keep_labels(annotation: Annotation, labels: set[str]) -> None:
+    annotation.tags &= labels
+    annotation.spans = [span for span in annotation.spans if span.label in labels]
 
 
-def respell(annotation: Annotation, spellings: dict[str, str]) -> None:
-    """Write labels as `spellings` does, whose keys are case-folded. New ones are added to it."""
+def rename(annotation: Annotation, name_of: Callable[[str], str]) -> None:
+    """Labels that get one name become one."""
 
-    def spelled(label: str) -> str:
-        return spellings.setdefault(label.casefold(), label)
+    def renamed(span: Span) -> Span:
+        return span._replace(label=name_of(span.label))
 
-    annotation.tags = {spelled(label) for label in sorted(annotation.tags)}
-    annotation.spans = [span._replace(label=spelled(span.label)) for span in annotation.spans]
-    annotation.maybes = [span._replace(label=spelled(span.label)) for span in annotation.maybes]
-    annotation.detected_at = {
-        span._replace(label=spelled(span.label)): at for span, at in annotation.detected_at.items()
-    }
+    annotation.tags = set(map(name_of, sorted(annotation.tags)))
+    annotation.spans = list(map(renamed, annotation.spans))
+    annotation.maybes = list(map(renamed, annotation.maybes))
+    annotation.detected_at = {renamed(span): at for span, at in annotation.detected_at.items()}
+    annotation.scores = {name_of(label): each for label, each in annotation.scores.items()}

@@ -3,24 +3,36 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from streamsed.evaluation import metrics
 from streamsed.evaluation.metrics import Pair
-from streamsed.evaluation.pairing import respell
+from streamsed.evaluation.pairing import keep_labels, rename
+from streamsed.evaluation.psds import Scored, psds
 from streamsed.terminal import printable
 
 
-def evaluate(pairs: Sequence[Pair], best_labels: Sequence[str] = ()) -> dict[str, Any]:
-    """`best_labels` are a model's highest tags, one for each pair."""
+def evaluate(
+    pairs: Sequence[Pair], best_labels: Sequence[str] = (), only: Sequence[str] = ()
+) -> dict[str, Any]:
+    """`best_labels` are a model's highest tags, one for each pair.
+
+    With `only` some labels, every recording still counts, so that their rows stay as they were.
+    """
     spellings: dict[str, str] = {}
     for side in (0, 1):
         for pair in pairs:
-            respell(pair[side], spellings)
+            rename(pair[side], lambda label: spellings.setdefault(label.casefold(), label))
+    is_timed = any(reference.spans for reference, _ in pairs)
+    wanted = {spellings.setdefault(label.casefold(), label) for label in only}
+    for annotation in (side for pair in pairs for side in pair) if wanted else ():
+        keep_labels(annotation, wanted)
     labels = sorted(
-        {
+        wanted
+        or {
             label
             for pair in pairs
             for side in pair
@@ -28,17 +40,34 @@ def evaluate(pairs: Sequence[Pair], best_labels: Sequence[str] = ()) -> dict[str
         }
     )
     report: dict[str, Any] = {"recordings": len(pairs), "tagging": metrics.tagging(pairs, labels)}
-    if best_labels and all(len(reference.tags) == 1 for reference, _ in pairs):
-        right = sum(
-            spellings.get(best.casefold()) in pair[0].tags
-            for best, pair in zip(best_labels, pairs, strict=True)
-        )
-        report["accuracy"] = right / len(pairs)
-    if any(reference.spans for reference, _ in pairs):
+    # Where the labels were chosen, accuracy is over the recordings that have one of them.
+    judged = [
+        (best, true.tags)
+        for best, (true, _) in zip(best_labels, pairs, strict=False)
+        if true.tags or not wanted
+    ]
+    if judged and all(len(tags) == 1 for _, tags in judged):
+        report["accuracy"] = sum(
+            spellings.get(best.casefold()) in tags for best, tags in judged
+        ) / len(judged)
+    if scores := _detection_scores(pairs):
+        report["psds"] = scores
+    if is_timed:
         report["segment_based"] = metrics.segment_based(pairs, labels)
         report["event_based"] = metrics.event_based(pairs, labels)
     report["alerts"] = metrics.alerts(pairs, labels)
     return report
+
+
+def _detection_scores(pairs: Sequence[Pair]) -> dict[str, float] | None:
+    """PSDS, which needs a model's scores and a reference with times."""
+    scored = [
+        Scored(np.arange(len(first) + 1) * system.slice_s, system.scores, reference.spans)
+        for reference, system in pairs
+        for first in list(system.scores.values())[:1]
+    ]
+    has_events = any(span.offset > span.onset for each in scored for span in each.truth)
+    return psds(scored) if has_events else None
 
 
 _COLUMNS = (
@@ -57,6 +86,8 @@ def as_table(report: dict[str, Any]) -> Table:
     caption = f"{report['recordings']} recordings" + (
         f", accuracy {report['accuracy']:.1%}" if "accuracy" in report else ""
     )
+    if scores := report.get("psds"):
+        caption += "; PSDS {scenario_1:.3f} in scenario 1, {scenario_2:.3f} in 2".format(**scores)
     table = Table(
         box=box.SIMPLE_HEAD, caption=caption, collapse_padding=True, pad_edge=False, show_edge=False
     )

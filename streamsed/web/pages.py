@@ -21,7 +21,7 @@ from starlette.staticfiles import StaticFiles
 
 from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
-from streamsed.hours import local_time
+from streamsed.hours import local_time, spoken_duration
 from streamsed.messages import iso_time
 from streamsed.names import spoken
 from streamsed.outputs.clips import MISSED_S
@@ -49,7 +49,7 @@ class Pages:
             "spoken": spoken,
             "clock": self._clock,
             "iso": iso_time,
-            "duration": _duration,
+            "duration": spoken_duration,
         }
 
     def routes(self) -> list[BaseRoute]:
@@ -215,12 +215,6 @@ async def _form(request: Request) -> Form:
 def _own_path(target: str) -> str:
     """A link must not be able to send someone on to another site."""
     return target if _OWN_PATH.fullmatch(target) else "/"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min"
 
 
 PROBLEMS = (HTTPException, StreamsedError, OSError, soundfile.SoundFileError)

@@ -25,7 +25,7 @@ def streamed(model, samples, **compute):
     readings = []
     pipeline = open_pipeline(model, Compute(**compute), resolve(model.spec))
     pipeline.run([sounds.hiss(1, 0.3)])  # nothing of an earlier stream may remain
-    pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings)
+    pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings.append)
     scores = np.concatenate([reading.scores for reading in readings])
     tags = np.concatenate([reading.tags() for reading in readings])
     return scores[:, :-1], tags[:, :-1]
@@ -74,7 +74,7 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
 def test_tags_slide_over_the_last_ten_seconds(home, chunks):
     readings, window = [], home.spec.window_slices
     pipeline = open_pipeline(home, Compute(device="cpu"), resolve(home.spec))
-    pipeline.run(np.array_split(signal(home, 150), chunks), readings)
+    pipeline.run(np.array_split(signal(home, 150), chunks), readings.append)
     scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
     weights = np.concatenate([reading.attention[:, 0] for reading in readings])
     expected = [

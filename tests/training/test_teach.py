@@ -61,7 +61,7 @@ def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
     def scores(model, engine, parts):
         readings = []
         open_pipeline(model, Compute(device="cpu", engine=engine), resolve(model.spec)).run(
-            np.array_split(sounds.scene(5, (1, tune())), parts), readings
+            np.array_split(sounds.scene(5, (1, tune())), parts), readings.append
         )
         return np.concatenate([reading.scores[:, :-1] for reading in readings])
 

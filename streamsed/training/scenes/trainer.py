@@ -10,7 +10,7 @@ from streamsed.annotations.reading import readable_recordings, report_skipped
 from streamsed.annotations.recordings import Recording, labels_of
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
-from streamsed.detection.model import Label
+from streamsed.detection.model import Accuracy, Label
 from streamsed.detection.repetition import STAGES
 from streamsed.errors import StreamsedError
 from streamsed.networks.capsules import CapsuleHead
@@ -59,6 +59,7 @@ def train_on_scenes(
     scores = _calibrate(network, validated, validation, tables, recipe.slice_s)
     fits = fit_rules(scores, validation.truths, tables, recipe.slice_s)
     synthesised = {entry.label for entry in training.synthesised}
+    hours = len(validation.truths) / 60
     labels = [
         Label(
             name,
@@ -68,6 +69,11 @@ def train_on_scenes(
             synthesised=name in synthesised,
             traits=table.traits,
             evidence=table.evidence,
+            accuracy={
+                sensitivity: Accuracy(round(c.found / c.events, 3), round(c.false / hours, 2))
+                for sensitivity, chosen in fits.items()
+                if (c := chosen[name].counts).events and table.evidence == "sound"
+            },
         )
         for name, table in tables.items()
     ]

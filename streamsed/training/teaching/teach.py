@@ -106,7 +106,7 @@ def teach(
         )
 
     experimental = label.experimental if name in shipped else report.poor
-    label = msgspec.structs.replace(label, taught=True, experimental=experimental)
+    label = msgspec.structs.replace(label, taught=True, experimental=experimental, accuracy={})
     hidden = negatives.unproject(fitted.hidden)
 
     def check(taught: Model) -> None:

@@ -1,0 +1,153 @@
+import math
+import os
+from datetime import datetime, tzinfo
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from streamsed.cli import options
+from streamsed.cli.times import TIME_HELP, parse_duration, parse_time
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.hours import parse_span, parse_zone
+from streamsed.names import split_list
+from streamsed.terminal import printable
+
+_LONGEST_OFFSET_S = 60 * 365 * 86_400
+
+
+def report(
+    out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")],
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="[PATH]...", help="Recordings, or folders of them.")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help=f"Read the history, from {TIME_HELP}")
+    ] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="As --since.")] = None,
+    sources: Annotated[str, Option(metavar="A,B", help="Only these sources of the history.")] = "",
+    labels: options.Labels = None,
+    start: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="When the first file began, such as 2026-03-01T18:00. The others follow it.",
+        ),
+    ] = None,
+    timezone: Annotated[
+        str | None,
+        Option(
+            metavar="ZONE", help="Of the recorder and the report: Europe/London, UTC or +01:00."
+        ),
+    ] = None,
+    clock_offset: Annotated[
+        str, Option(metavar="LENGTH", help="Added to the recorder's times, such as -1h or 2m30s.")
+    ] = "0",
+    date_order: Annotated[
+        Literal["ymd", "dmy", "mdy"] | None, Option(help="Of the dates in the files' names.")
+    ] = None,
+    quiet_hours: Annotated[
+        str, Option(metavar="FROM-TO", help="They get totals of their own.")
+    ] = "22:00-07:00",
+    episode_gap: Annotated[
+        str, Option(metavar="LENGTH", help="A longer pause ends an episode.")
+    ] = "60s",
+    keep: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="An events.csv from which the wrong rows were deleted."),
+    ] = None,
+    all_rows: Annotated[bool, Option("--all-rows", help="Also those marked as wrong.")] = False,
+    clips: Annotated[bool, Option(help="Put each event's sound into the report.")] = True,
+    config: options.Config = None,
+    model: options.Model = None,
+    sensitivity: options.Sensitivity = None,
+    channel: options.Channel = None,
+    device: options.Device = None,
+    threads: Annotated[
+        int | None, Option(metavar="N", min=1, max=256, help="Cores to use. [default: all]")
+    ] = None,
+) -> None:
+    """Write index.html, events.csv and clips, with clock times, from recordings or the history.
+
+    The same command goes on after an interruption, and leaves out rows deleted from events.csv.
+    """
+    from streamsed.audio.files import expand_folders
+    from streamsed.daemon.config import Config, read_config
+    from streamsed.daemon.settings import gather
+    from streamsed.reports import from_files, from_history, page, streams
+    from streamsed.reports.folder import ReportFolder
+
+    if bool(paths) == bool(since or until or sources):
+        raise UsageError("give either recordings, or --since to read the history")
+    settings = gather(
+        config, model=model, labels=labels, sensitivity=sensitivity, device=device, threads=1
+    )
+    zone = parse_zone(timezone) if timezone else settings.config.zone
+    try:
+        [parse_span(span) for span in split_list(quiet_hours) or [""]]
+    except ValueError as error:
+        raise UsageError(f"--quiet-hours: {error}") from None
+    gap_s, offset_s = parse_duration(episode_gap), parse_duration(clock_offset)
+    if abs(offset_s) > _LONGEST_OFFSET_S:
+        raise UsageError("--clock-offset is over 60 years; use --start")
+    if paths:
+        files = [f for f in expand_folders(paths) if not f.resolve().is_relative_to(out.resolve())]
+        clock = streams.Clock(zone, date_order, _start(start, zone) if start else None, offset_s)
+        timed, left_out = streams.timed_files(files, clock)
+        if not timed:
+            raise (
+                typer.Exit(1)
+                if left_out
+                else UsageError("--out holds the recordings; choose another")
+            )
+        folder, workers = ReportFolder(out, keep, all_rows), threads or os.cpu_count() or 1
+        findings = from_files.hear_files(
+            timed,
+            settings.model,
+            settings.config.compute,
+            settings.rulebook(),
+            channel,
+            workers,
+            out,
+            clips,
+        )
+        findings.files += left_out
+    else:
+        times = (
+            parse_time(since, zone) if since else -math.inf,
+            parse_time(until, zone) if until else math.inf,
+        )
+        stored = read_config(config, ("history", "clips")) if config else Config()
+        if not stored.history.file.exists():
+            raise StreamsedError(
+                f"there is no history at {stored.history.file}; `listen` writes it"
+            )
+        folder = ReportFolder(out, keep, all_rows)
+        findings = from_history.read_stored(
+            stored.history.file,
+            stored.clips.path,
+            times,
+            settings.flags.labels or (),
+            split_list(sources),
+            out if clips else None,
+            all_rows,
+        )
+    folder.strike_out(findings)
+    layout = page.Layout(zone, split_list(quiet_hours), gap_s, settings.accuracy())
+    lines = folder.csv_lines(findings.rows, zone)
+    folder.write(findings.rows, lines, page.render(findings, layout, folder.has_clip, lines))
+    struck = f", and {findings.left_out} left out as wrong" * bool(findings.left_out)
+    print(printable(f"Wrote {out / 'index.html'}. Events: {len(findings.rows)}{struck}."))
+    raise typer.Exit(int(any(file.started is None for file in findings.files)))
+
+
+def _start(text: str, zone: tzinfo | None) -> float:
+    from streamsed.reports.clock_times import unix_time_of
+
+    try:
+        return unix_time_of(datetime.fromisoformat(text.strip()), zone)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"--start {text!r} is not a time; write one like 2026-03-01T18:00"
+        ) from None

@@ -1,0 +1,1 @@
+"""`streamsed report`: events with clock times, from recordings or from the history."""

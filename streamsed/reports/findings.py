@@ -1,0 +1,42 @@
+"""What a report is made from, whichever way it was gathered."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamsed.history.queries import Listening
+
+
+class Row(NamedTuple):
+    id: str  # begins with a letter, so that a spreadsheet leaves it alone
+    started: float  # Unix time
+    duration_s: float
+    label: str
+    source: str
+    score: float
+    peak_dbfs: float | None
+    file: str = ""
+    onset: float | None = None  # within that file
+
+    @property
+    def ended(self) -> float:
+        return self.started + self.duration_s
+
+    @property
+    def clip(self) -> str:
+        """Where its clip is within the report, if it has one."""
+        return f"clips/{self.id}.wav"
+
+
+class FileNote(NamedTuple):
+    file: str
+    started: float | None  # None if it was left out
+    duration_s: float
+    note: str  # where its time comes from, or why it was left out
+
+
+@dataclass
+class Findings:
+    rows: list[Row] = field(default_factory=list)
+    recorded: list[Listening] = field(default_factory=list)
+    files: list[FileNote] = field(default_factory=list)
+    left_out: int = 0  # rows that the user marked as wrong

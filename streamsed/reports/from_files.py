@@ -1,0 +1,228 @@
+"""Hearing recordings for a report: on all cores, in flat memory, and resumably."""
+
+import bisect
+import contextlib
+import hashlib
+import logging
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import soundfile
+
+from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.audio.files import read_blocks
+from streamsed.detection.batch import on_pipelines
+from streamsed.detection.engines.choice import Compute
+from streamsed.detection.model import Model
+from streamsed.detection.pipeline import Pipeline
+from streamsed.detection.selection import Rulebook
+from streamsed.detection.tracker import Change
+from streamsed.errors import StreamsedError
+from streamsed.history.queries import Listening
+from streamsed.progress import meter
+from streamsed.reports.findings import FileNote, Findings, Row
+from streamsed.reports.streams import Job, TimedFile, jobs_of
+from streamsed.textfiles import replace_file
+
+log = logging.getLogger(__name__)
+
+# A job hears this much of the next one's audio, whose own pipeline starts without a past.
+_OVERLAP_S = 30
+_CLIP_MARGIN_S, _LONGEST_CLIP_S = 1, 10
+_KEPT_S = 30
+
+
+class _Found(msgspec.Struct):
+    """Its times are within a file, so that they stay right when the clock is corrected."""
+
+    id: str
+    file: int
+    onset: float
+    duration_s: float
+    label: str
+    score: float
+    peak_dbfs: float | None
+
+
+class _Result(msgspec.Struct):
+    found: list[_Found] = []
+    lengths_s: list[float] = []
+    errors: dict[int, str] = {}
+
+
+def hear_files(
+    files: Sequence[TimedFile],
+    model: Model,
+    compute: Compute,
+    rulebook: Rulebook,
+    channel: int | None,
+    workers: int,
+    out: Path,
+    with_clips: bool,
+) -> Findings:
+    jobs, steps = list(jobs_of(files)), out / ".progress"
+    steps.mkdir(parents=True, exist_ok=True)
+    settings = [model.spec, rulebook.rules, rulebook.loudness, channel, with_clips]
+    saved = [steps / f"{_digest(settings, _stamps(job))}.json" for job in jobs]
+    with meter(sum(file.duration_s for file in files) / 60, "minutes heard") as advance:
+
+        def work(pipeline: Pipeline, index: int, abandoned: threading.Event) -> _Result:
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                result = msgspec.json.decode(saved[index].read_bytes(), type=_Result)
+                advance(sum(result.lengths_s) / 60)
+                return result
+            listener = _Listener(jobs[index], out if with_clips else None)
+            result = listener.hear(pipeline, channel, advance, abandoned)
+            if not abandoned.is_set() and not result.errors:
+                replace_file(saved[index], msgspec.json.encode(result))
+            return result
+
+        results = list(on_pipelines(work, range(len(jobs)), model, compute, rulebook, workers))
+    for stale in {*steps.iterdir()} - {*saved}:
+        stale.unlink()
+    findings, earlier = Findings(), 0
+    for job, result in zip(jobs, results, strict=True):
+        count = len(findings.rows)
+        _add(findings, job, result, count if job.is_first else earlier)
+        earlier = count if job.is_first else earlier
+    return findings
+
+
+def _stamps(job: Job) -> list[object]:
+    files = [*job.files, *job.following[:1]]
+    stats = [(os.fsencode(file.path.resolve()), file.path.stat()) for file in files]
+    return [len(job.files), *((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats)]
+
+
+def _digest(*key: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:16]
+
+
+def _add(findings: Findings, job: Job, result: _Result, stream_begins: int) -> None:
+    """An event that the job before also heard is one event."""
+    for index, (file, length_s) in enumerate(zip(job.files, result.lengths_s, strict=True)):
+        if error := result.errors.get(index):
+            log.error("%s", error)
+            findings.files.append(FileNote(str(file.path), None, 0, f"Left out: {error}"))
+        else:
+            findings.files.append(FileNote(str(file.path), file.started, length_s, file.origin))
+            findings.recorded.append(Listening(file.source, file.started, file.started + length_s))
+    rows, files, begins = findings.rows, [*job.files, *job.following], job.files[0].started
+    shared = [index for index in range(stream_begins, len(rows)) if rows[index].ended > begins]
+    for found in result.found:
+        file = files[found.file]
+        row = Row(
+            found.id,
+            file.started + found.onset,
+            found.duration_s,
+            found.label,
+            file.source,
+            found.score,
+            found.peak_dbfs,
+            str(file.path),
+            found.onset,
+        )
+        same = [i for i in shared if _are_one(rows[i], row)]
+        if same:
+            rows[same[0]] = _joined(rows[same[0]], row)
+        elif job.is_first or row.ended > begins + _OVERLAP_S / 2:
+            rows.append(row)
+
+
+def _are_one(first: Row, second: Row) -> bool:
+    return (
+        first.label == second.label
+        and first.started < second.ended
+        and second.started < first.ended
+    )
+
+
+def _joined(first: Row, second: Row) -> Row:
+    return first._replace(
+        duration_s=round(max(first.ended, second.ended) - first.started, 3),
+        score=max(first.score, second.score),
+        peak_dbfs=max(first.peak_dbfs or -math.inf, second.peak_dbfs or -math.inf),
+    )
+
+
+class _Listener:
+    """Hears one job, and writes each event's clip as soon as that has passed."""
+
+    def __init__(self, job: Job, out: Path | None) -> None:
+        self._job, self._out = job, out
+        self._files, self._result = [*job.files, *job.following], _Result()
+        self._starts_s: list[float] = []  # of each file, on the pipeline's clock
+        self._recent: Floats = np.empty(0, np.float32)
+        self._heard = 0  # samples
+        self._unclipped: dict[str, tuple[float, float]] = {}  # by id: from when to when
+
+    def hear(
+        self,
+        pipeline: Pipeline,
+        channel: int | None,
+        advance: Callable[[float], None],
+        abandoned: threading.Event,
+    ) -> _Result:
+        pipeline.reset()
+        for samples in self._blocks(channel, advance):
+            if abandoned.is_set():
+                return self._result
+            self._heard += len(samples)
+            self._recent = np.concatenate([self._recent[-_KEPT_S * SAMPLE_RATE :], samples])
+            self._note(pipeline.push(samples).changes, self._heard / SAMPLE_RATE)
+        self._note(pipeline.flush().changes, math.inf)
+        return self._result
+
+    def _blocks(self, channel: int | None, advance: Callable[[float], None]) -> Iterator[Floats]:
+        for index, file in enumerate(self._job.files):
+            self._starts_s.append(self._heard / SAMPLE_RATE)
+            try:
+                for samples in read_blocks(file.path, channel):
+                    yield samples
+                    advance(len(samples) / SAMPLE_RATE / 60)
+            except StreamsedError as error:
+                self._result.errors[index] = str(error)
+            self._result.lengths_s.append(self._heard / SAMPLE_RATE - self._starts_s[-1])
+        end = self._heard + _OVERLAP_S * SAMPLE_RATE
+        with contextlib.suppress(StreamsedError):  # its own job reports that
+            for file in self._job.following:
+                self._starts_s.append(self._heard / SAMPLE_RATE)
+                for samples in read_blocks(file.path, channel):
+                    yield samples[: end - self._heard]
+                    if self._heard >= end:
+                        return
+
+    def _note(self, changes: Sequence[Change], now_s: float) -> None:
+        for change in changes:
+            file = bisect.bisect(self._starts_s, change.onset) - 1
+            onset = round(change.onset - self._starts_s[file], 3)
+            event = "e" + _digest(
+                os.fsencode(self._files[file].path.resolve()), change.label, onset
+            )
+            first_s = change.onset - _CLIP_MARGIN_S
+            if change.offset is None:
+                self._unclipped[event] = first_s, first_s + _LONGEST_CLIP_S
+                continue
+            if event in self._unclipped:
+                last_s = min(self._unclipped[event][1], change.offset + _CLIP_MARGIN_S)
+                self._unclipped[event] = first_s, last_s
+            duration_s = round(change.offset - change.onset, 3)
+            self._result.found.append(
+                _Found(event, file, onset, duration_s, change.label, change.score, change.peak_dbfs)
+            )
+        for event, times_s in list(self._unclipped.items()):
+            if times_s[1] <= now_s:
+                self._write_clip(event, self._unclipped.pop(event))
+
+    def _write_clip(self, event: str, times_s: tuple[float, float]) -> None:
+        if self._out:
+            origin = self._heard - len(self._recent)
+            first, end = (max(0, round(at_s * SAMPLE_RATE) - origin) for at_s in times_s)
+            with (self._out / "clips" / f"{event}.wav").open("wb") as file:
+                clip = self._recent[first:end].clip(-1, 1)
+                soundfile.write(file, clip, SAMPLE_RATE, "PCM_16", format="WAV")
