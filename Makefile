@@ -26,13 +26,15 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.speed
 	$(DEV)/bin/python -m benchmarks.live
 	$(DEV)/bin/python -m benchmarks.scale
+	$(DEV)/bin/python -m benchmarks.alerts
 
 $(LIGHT)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)
 	$(LIGHT)/bin/pip install --disable-pip-version-check --editable .
 	touch $@
 
+# One reference scorer is compiled as it installs, and its speed does not matter.
 $(DEV)/.installed-dev: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --disable-pip-version-check --editable ".[torch,teachers,notify,dev]"
+	CFLAGS=-O0 $(DEV)/bin/pip install --quiet --no-compile --disable-pip-version-check --editable ".[torch,teachers,notify,dev]"
 	touch $@

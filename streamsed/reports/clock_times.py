@@ -94,7 +94,7 @@ def _from_metadata(probed: Probed) -> tuple[datetime, str] | None:
             digits = re.sub(r"\D", "", tags.get("date", "") + written)
             found = datetime.fromisoformat(f"{digits[:-6]}T{digits[-6:]}"), "BWF metadata"
         elif written := tags.get("com.apple.quicktime.creationdate", written):
-            moment = datetime.fromisoformat(written)
+            moment = datetime.fromisoformat(written.rpartition(";")[2])  # FFmpeg 9 joins repeats
             if "com.android.version" in tags:  # it stamps a file when it closes it
                 found = (
                     moment - timedelta(seconds=probed.duration_s),

@@ -96,6 +96,11 @@ def test_deafness(stretches, expected_s):
     assert due_s(*states(*stretches), deaf_after_s=0) == []
 
 
+def test_a_replay_that_has_ended_is_not_deaf():
+    times = (iso_time(START + seconds) for seconds in (0, 100))
+    assert due_s(*(status(state="ended", live=False, time=time) for time in times)) == []
+
+
 def test_deafness_is_recalled_daily_and_its_end_is_told_after_a_restart():
     hourly = [status(state="offline", time=iso_time(START + 3600 * hour)) for hour in range(50)]
     assert due_s(*hourly) == [3600, 25 * 3600, 49 * 3600]

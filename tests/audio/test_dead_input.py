@@ -40,6 +40,12 @@ def test_a_dead_input_is_noticed_and_so_is_its_recovery(rate, fault):
     assert not any(found[:10]) and all(found[16:18]) and not found[19]
 
 
+def test_short_silences_do_not_add_up():
+    """A noise gate closes between sounds."""
+    sound = np.random.default_rng(0).normal(0, 30, 16_000)
+    assert not any(causes(np.tile(np.pad(sound, (0, 7 * 16_000)), 5)))
+
+
 @pytest.mark.parametrize("rate", [8000, 16_000, 48_000])
 @pytest.mark.parametrize("exponent", [0, 1, 2])
 @pytest.mark.parametrize("humming", [False, True])

@@ -28,7 +28,7 @@ def test_replay_publishes_exactly_what_detect_prints(processes, tmp_path, record
     if recording == "synthetic":
         soundfile.write(
             path := tmp_path / "a.wav",
-            sounds.scene(11.03, (0, sounds.pulses(3)), (9, sounds.pulses(3))),
+            sounds.scene(14.03, (0, sounds.pulses(3)), (12, sounds.pulses(3))),
             16_000,
         )
     printed = json_lines(run("detect", "--format", "jsonl", path).stdout)

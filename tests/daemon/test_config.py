@@ -19,7 +19,7 @@ def test_the_example_shows_the_defaults():
 
 def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "a"), monkeypatch.setenv("MQTT_PASSWORD", 'b"$')
-    monkeypatch.setenv("TOPIC", "t")
+    monkeypatch.setenv("TOPIC", "t"), monkeypatch.setenv("WEB_PASSWORD", "w")
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", EXAMPLE.read_text()))
     config = gather(tmp_path / "all.toml", live=True).config
     assert config.mqtt.password == 'b"$' and "viewer:a@" in config.sources["garden"].input
@@ -30,7 +30,7 @@ def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_encoding_and_line_end(tmp_path, encoding, newline):
-    (tmp_path / "c.toml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    (tmp_path / "c.toml").write_bytes((TEXT.replace("\n", newline) + "\x1a").encode(encoding))
     assert read_config(tmp_path / "c.toml") == Config(
         sensitivity="low", sources={"Küche": SourceSettings(input="mic:USB")}
     )
@@ -85,6 +85,12 @@ def test_flags_win_over_a_source_and_a_source_over_the_rest(tmp_path, home):
         .rules
     )
     assert (set(flagged), flagged["knock"].on) == ({"knock", "speech"}, rules["normal"].on)
+
+
+def test_an_off_that_suited_another_model_does_not_stop_this_one(tmp_path):
+    (tmp_path / "c.toml").write_text("rules.knock.off = 0.999\nrules.beep.on = 0.01")
+    rules = gather(tmp_path / "c.toml").rulebook().rules
+    assert rules["knock"].off == rules["knock"].on < 0.999 and rules["beep"].off == 0.01
 
 
 def test_variables_are_expanded_in_lists(tmp_path, monkeypatch):

@@ -173,6 +173,11 @@ def test_sighup_reloads_rules_and_refuses_bad_ones(processes, tmp_path):
     assert (status["labels"], status["dropped_s"]) == ({"smoke_alarm": 0.6}, 0)
 
 
+def test_a_threshold_from_another_model_is_warned_of(processes):
+    daemon = processes.piped_daemon(config="rules.doorbell.on = 0.9999")
+    assert "rules.doorbell.on is 0.9999, so it may be missed" in daemon.log()
+
+
 def test_sighup_names_what_needs_a_restart_and_does_not_kill_a_starting_daemon(processes, tmp_path):
     daemon = processes.daemon("listen", "hall=-", config="", stdin=subprocess.PIPE)
     until(lambda: re.search(r"SigBlk:\t\w+[13]\n", Path(f"/proc/{daemon.pid}/status").read_text()))

@@ -1,3 +1,6 @@
+import dataclasses
+
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -21,9 +24,15 @@ def models(tmp_path_factory, home):
     return made | {"home": (home, load_networks(home))}
 
 
+def plain(model):
+    """Without the stages that make some labels' scores of the network's."""
+    labels = tuple(msgspec.structs.replace(each, evidence="sound") for each in model.spec.labels)
+    return dataclasses.replace(model, spec=msgspec.structs.replace(model.spec, labels=labels))
+
+
 def streamed(model, samples, **compute):
     readings = []
-    pipeline = open_pipeline(model, Compute(**compute), resolve(model.spec))
+    pipeline = open_pipeline(plain(model), Compute(**compute), resolve(model.spec))
     pipeline.run([sounds.hiss(1, 0.3)])  # nothing of an earlier stream may remain
     pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings.append)
     scores = np.concatenate([reading.scores for reading in readings])
@@ -73,7 +82,7 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
 @pytest.mark.parametrize("chunks", [1, 7, 400])
 def test_tags_slide_over_the_last_ten_seconds(home, chunks):
     readings, window = [], home.spec.window_slices
-    pipeline = open_pipeline(home, Compute(device="cpu"), resolve(home.spec))
+    pipeline = open_pipeline(plain(home), Compute(device="cpu"), resolve(home.spec))
     pipeline.run(np.array_split(signal(home, 150), chunks), readings.append)
     scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
     weights = np.concatenate([reading.attention[:, 0] for reading in readings])

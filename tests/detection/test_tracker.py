@@ -51,6 +51,12 @@ def spans(*arguments, **options):
             [(0.5, 2.75, 2)],
             id="shifted",
         ),
+        pytest.param(
+            [0.9, 0, 0, 0.9, 0, 0],
+            {"onset_shift_s": -6},
+            [(0, 1, 1), (1, 4, 4)],
+            id="but not into the event before",
+        ),
     ],
 )
 def test_rules(scores, settings, expected):

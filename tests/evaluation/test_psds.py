@@ -82,7 +82,7 @@ def test_a_labels_row_does_not_depend_on_the_others_and_detects_scores_give_the_
         assert alone[section]["classes"] == {
             "smoke_alarm": everything[section]["classes"]["smoke_alarm"]
         }
-    assert alone["alerts"]["overall"]["false_alarms_per_hour"] == pytest.approx(2 / 24 * 3600)
+    assert alone["alerts"]["overall"]["false_alarms_per_hour"] == pytest.approx(2 / 36 * 3600)
 
     run("detect", desed / "a.wav", "--scores", desed / "scores")
     table = io.read_sed_scores(desed / "scores/a.tsv")[["onset", "offset", "smoke_alarm"]]
@@ -91,7 +91,7 @@ def test_a_labels_row_does_not_depend_on_the_others_and_detects_scores_give_the_
     theirs = intersection_based.psds(
         {"a": table},
         {"a": [(2.0, 4.6, "smoke_alarm")]},
-        {"a": 8.0},
+        {"a": 12.0},
         dtc_threshold=0.7,
         gtc_threshold=0.7,
     )

@@ -23,6 +23,7 @@ from streamsed.messages import iso_time, unix_time
 from streamsed.outputs.clips import Clips, ClipSettings
 from streamsed.outputs.history import History
 from streamsed.outputs.output_queue import Audio
+from streamsed.terminal import inert_cell
 from tests.support import sounds
 from tests.support.daemons import offset, onset, status
 from tests.support.processes import PATIENCE_S, json_lines, run, until
@@ -203,6 +204,11 @@ def test_an_events_peak_level_is_in_its_messages_and_the_history(processes):
     peaks = [daemon.watcher.wait(type=kind)["peak_dbfs"] for kind in ("onset", "offset")]
     assert peaks == pytest.approx([-23, -10.9], abs=0.3)
     assert [record.peak_dbfs for record in stored()] == peaks[1:]
+
+
+@pytest.mark.parametrize("formula", ["=1", "+1", "-1", "@a", " =1"])
+def test_a_formula_stays_text_in_a_spreadsheet(formula):
+    assert inert_cell(formula) == f"'{formula}"
 
 
 def test_a_misspelt_label_or_source_gets_the_nearest():

@@ -36,7 +36,8 @@ def scene(seconds, *placed, seed=0):
 
 
 def alarm_scene():
-    return scene(8, (ALARM_ONSET_S, pulses(3)))
+    """Long enough for its event to end."""
+    return scene(12, (ALARM_ONSET_S, pulses(3)))
 
 
 def endless_alarm(seconds):

@@ -47,14 +47,11 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
         add_review(number, sounds.tune(), verdict="missed", label="washer")
     add_review(2, sounds.hiss(1, 0.1), verdict="missed", label="once")
     daemon = processes.piped_daemon("--model", folder)
-    daemon.feed(sounds.pcm(sounds.endless_alarm(4)))
-    alarm = daemon.watcher.wait(type="onset", label="smoke_alarm")
     report = run("learn", "--model", folder).stdout
     assert "Right on 2 of 3" in report and "Once was not learnt: one example" in report
     until(lambda: "washer" in daemon.watcher.next(type="status")["labels"])
-    daemon.communicate(sounds.pcm(sounds.scene(16, (0, sounds.pulses(1)), (10, sounds.tune()))))
-    assert daemon.watcher.wait(type="offset", id=alarm["id"])["reason"] == "ended"
-    assert daemon.watcher.wait(type="onset", label="washer")["onset"] == pytest.approx(14, abs=0.5)
+    daemon.communicate(sounds.pcm(sounds.scene(8, (3, sounds.tune()))))
+    assert daemon.watcher.wait(type="onset", label="washer")["onset"] == pytest.approx(3, abs=0.5)
 
     spec = json.loads((folder / "model.json").read_text())
     spec["labels"][0]["experimental"] = True

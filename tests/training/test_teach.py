@@ -77,12 +77,12 @@ def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
         tmp_path,
         "a.wav",
         (2, 0.5 * toy),
-        (9, sounds.pulses(3, 3000)),
-        (16, tune()),
-        seconds=20,
+        (16, sounds.pulses(3, 3000)),
+        (23, tune()),
+        seconds=27,
         seed=3,
     )
-    assert onsets(scene, taught[0], "smoke_alarm") == [2, 9]
+    assert onsets(scene, taught[0], "smoke_alarm") == [2, 16]
     before = {path.name: path.read_bytes() for path in taught[0].iterdir()}
     run(
         "teach",
@@ -96,8 +96,8 @@ def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
         "--out",
         tmp_path / "model",
     )
-    assert onsets(scene, tmp_path / "model", "smoke_alarm") == [9]
-    assert onsets(scene, tmp_path / "model", "washer") == [16]
+    assert onsets(scene, tmp_path / "model", "smoke_alarm") == [16]
+    assert onsets(scene, tmp_path / "model", "washer") == [23]
     assert {path.name: path.read_bytes() for path in taught[0].iterdir()} == before
 
 

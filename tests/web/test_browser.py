@@ -67,7 +67,7 @@ def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, pag
         daemon.feed(sounds.pcm(sounds.hiss(0.2)))
         page.goto(daemon.url)
         page.get_by_role("button", name="It just missed something").click()
-        start_s = page.get_by_label("The sound starts at").and_(page.locator("input")).input_value()
+        start_s = page.get_by_label("The sound starts at").input_value()
         assert float(start_s) == pytest.approx(13 * count - 6, abs=0.5)
         page.get_by_label("Or a new name").fill("washer")
         page.get_by_role("button", name="Save").click()

@@ -111,7 +111,7 @@ def _logistic_fit(true: Sequence[float], false: Sequence[float]) -> tuple[float,
         optimiser.zero_grad()
         fitted = peaks * change[0].exp() + change[1]
         total = functional.binary_cross_entropy_with_logits(fitted, targets, reduction="sum")
-        total = total + 10 * change.square().sum()
+        total = total + 2 * change.square().sum()
         torch.autograd.backward(total)
         return total
 

@@ -61,10 +61,12 @@ class TakeMaker:
             self._noises += [normalised(room_tone - room_tone.mean())] * 8
         self._others = [normalised(make(rng)) for make in _OTHER_SOUNDS for _ in range(4)]
 
-    def lesson(self, sounds: Sequence[tuple[int, Floats]], takes: int) -> Lesson:
+    def lesson(
+        self, sounds: Sequence[tuple[int, Floats]], takes: int, pitch_spread: float = 0.06
+    ) -> Lesson:
         """`sounds` are (example, samples), with NO_EXAMPLE for what is not the sound."""
         rows = [
-            self._take(*sounds[take % len(sounds)], take)
+            self._take(*sounds[take % len(sounds)], take, pitch_spread)
             for take in progress(range(takes), "making takes")
         ]
         return Lesson(*map(np.concatenate, zip(*rows, strict=True)))
@@ -82,7 +84,7 @@ class TakeMaker:
             np.ones(count, bool),
         )
 
-    def _take(self, group: int, samples: Floats, take: int) -> Lesson:
+    def _take(self, group: int, samples: Floats, take: int, pitch_spread: float) -> Lesson:
         rng, slice_samples = self._rng, self._trunk.spec.slice_samples
         longest = round(_LONGEST_TAKE_S * SAMPLE_RATE)
         first = (
@@ -92,7 +94,7 @@ class TakeMaker:
         )
         dry = faded(samples[first : first + longest], 0.005, 0.05).astype(np.float32)
         if rng.random() < 0.6:
-            dry = change_speed(dry, float(np.exp(rng.normal(0, 0.06))))
+            dry = change_speed(dry, float(np.exp(rng.normal(0, pitch_spread))))
         wet = (
             reverberate(dry, room(rng).astype(np.float32))[: len(dry) + SAMPLE_RATE // 4]
             if rng.random() < 0.6

@@ -84,7 +84,9 @@ def teach(
     if sounds:
         takes = min(_TAKES, _TAKES_PER_ADDED_EXAMPLE * len(sounds)) if known else _TAKES
         lessons.append(take_maker.lesson(sounds, takes))
-    lesson = joined(lessons + _counterexamples(refused, home.room_tone, take_maker, trunk))
+    # A false alarm must not take the real ones of nearly its pitch with it.
+    spread = 0.01 if known and known.traits.urgent else 0.04
+    lesson = joined(lessons + _counterexamples(refused, home.room_tone, take_maker, trunk, spread))
     negatives = _with_ordinary(negatives, home.ordinary, trunk)
 
     label = known or _new_label(name, model.spec.slice_s, traits or Traits())
@@ -159,7 +161,11 @@ def _new_label(name: str, slice_s: float, traits: Traits) -> Label:
 
 
 def _counterexamples(
-    refused: Sequence[NamedAudio], room_tone: Floats | None, take_maker: TakeMaker, trunk: Trunk
+    refused: Sequence[NamedAudio],
+    room_tone: Floats | None,
+    take_maker: TakeMaker,
+    trunk: Trunk,
+    pitch_spread: float,
 ) -> list[Lesson]:
     lessons = [take_maker.as_recorded(recording.samples) for recording in refused]
     decoys = [
@@ -168,7 +174,7 @@ def _counterexamples(
         for found in find_examples(recording.samples, trunk.log_mel)
     ]
     if decoys:
-        lessons.append(take_maker.lesson(decoys, _REFUSED_TAKES))
+        lessons.append(take_maker.lesson(decoys, _REFUSED_TAKES, pitch_spread))
     if room_tone is not None:
         lessons.append(take_maker.as_recorded(room_tone))
     return lessons

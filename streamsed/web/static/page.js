@@ -73,7 +73,7 @@ async function load(url, options, acted = null) {
 
 function showMarks(form) {
   const sliders = [form.elements.start_s, form.elements.end_s];
-  for (const slider of sliders) slider.parentElement.querySelector("output").textContent = `${slider.value} s`;
+  for (const slider of sliders) slider.parentElement.querySelector("span").textContent = `${slider.value} s`;
   const [start, end] = sliders.map((slider) => (100 * slider.value) / slider.max).sort((a, b) => a - b);
   const picture = form.closest(".card").querySelector(".picture");
   picture?.classList.add("marked");
