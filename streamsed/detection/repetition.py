@@ -24,7 +24,7 @@ _ROWS_PER_SLICE = 4
 _UNLIKE = 0.1  # below this score, nothing is worth computing
 _PEAK_DB = 2.0
 
-_CHIRP_SCORE = 0.2
+_CHIRP_SCORE = 0.15
 _LONGEST_CHIRP_S = 1.3  # as the network hears it
 _INTERVALS_S = (24.0, 75.0)
 _MOST_OTHER_CHIRPS = 2  # of the same pitch, among the three
@@ -141,7 +141,7 @@ class Recurring(Stage):
     """High for a moment after the third of three short sounds of one pitch, evenly far apart."""
 
     _KEPT_S, _SMOOTHING_S, _DELAY_S = 2 * (_LONGEST_CHIRP_S + _NETWORK_DELAY_S), 0.0, 0.6
-    _THRESHOLDS: ClassVar = {"low": 0.6, "normal": 0.4, "high": 0.25}
+    _THRESHOLDS: ClassVar = {"low": 0.45, "normal": 0.25, "high": 0.15}
 
     def reset(self) -> None:
         super().reset()

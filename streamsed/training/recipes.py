@@ -56,7 +56,7 @@ class LabelSettings(Settings, frozen=True):
     # The rest does not change what the network learns.
     evidence: Evidence = "sound"
     leniency: Annotated[float, Meta(ge=-5, le=5)] = 0  # logits below the common threshold
-    smoothing_s: Annotated[float, Meta(ge=0, le=5)] = 0.48
+    smoothing_s: Annotated[float, Meta(ge=0, le=5)] = 0.32
     gap_s: Seconds = 1.6
     urgent: bool = False
     device_class: str = "sound"

@@ -31,6 +31,30 @@ def test_routing_equals_the_papers_loop(iterations):
     )
 
 
+def direct_routing(predictions, iterations, through_couplings):
+    """Figure 2 again, in PyTorch, from [input, output, size]."""
+    beta = torch.zeros(predictions.shape[:2], dtype=torch.float64)
+    for _ in range(iterations):
+        alpha = (beta if through_couplings else beta.detach()).softmax(1)
+        s = (alpha[:, :, None] * predictions).sum(0)
+        length = s.norm(dim=1, keepdim=True)
+        v = length**2 / (1 + length**2) * s / length
+        beta = beta + (predictions * v).sum(2)
+    return v
+
+
+def test_routings_gradient_is_the_direct_ones_with_the_couplings_held():
+    torch.manual_seed(0)
+    predictions = torch.randn(12, 5, 8, dtype=torch.float64, requires_grad=True)
+    results = [
+        squash(route(predictions.permute(1, 2, 0)[None], 3))[0],
+        *(direct_routing(predictions, 3, through) for through in (False, True)),
+    ]
+    ours, held, whole = (torch.autograd.grad(v[0].norm(), predictions)[0] for v in results)
+    torch.testing.assert_close(ours, held, atol=1e-6, rtol=0)
+    assert not torch.allclose(ours, whole, atol=1e-3)
+
+
 def test_the_papers_network_has_its_sizes():
     architecture = read_recipe(find_recipe("gccaps")).architecture
     network = Network(architecture, bands=64, labels=17)

@@ -24,7 +24,7 @@ def test_a_noisy_label_is_lowered_part_of_the_way_and_one_that_must_last_not_at_
     logits, truths = scenes(1.5, -1.5, 1.5)
     tables = {"a": PLAIN, "b": PLAIN, "c": LabelSettings(evidence="lasting")}
     slopes, biases = fit_scale(logits, truths, tables, 0.16)
-    assert (biases[1] - biases[0]) / slopes[0] == pytest.approx(0.6 * 3, abs=0.01)
+    assert (biases[1] - biases[0]) / slopes[0] == pytest.approx(0.8 * 3, abs=0.01)
     assert (slopes[2], biases[2]) == (1, 0)
 
 
@@ -41,7 +41,7 @@ def test_rules_keep_each_budget_and_remove_bias():
     fits = fit_rules(sigmoid(logits), truths, {"a": PLAIN}, 0.16)
     low, normal, high = (fitted["a"] for fitted in fits.values())
     assert low.rule.on > normal.rule.on > high.rule.on
-    assert low.counts.false <= 1 < normal.counts.false <= 7 < high.counts.false <= 30
+    assert low.counts.false <= 3 < normal.counts.false <= 13 < high.counts.false <= 40
     assert low.counts.found < normal.counts.found < high.counts.found
     assert normal.rule.onset_shift_s == -0.3
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch.nn import functional
 
 from streamsed.audio.conditioning import Floats
@@ -26,14 +27,14 @@ from streamsed.training.recipes import LabelSettings
 from streamsed.training.scenes.validation import Truth
 
 # False alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 7.5, "high": 30.0}
+BUDGETS: dict[Sensitivity, float] = {"low": 3.0, "normal": 13.0, "high": 40.0}
 
-_OWN_SHARE = 0.6  # of a label's distance from the others' level of false scores
-_WORST_PEAKS_AN_HOUR = 2
+_OWN_SHARE = 0.8  # of a label's distance from the others' level of false scores
+_WORST_PEAKS_AN_HOUR = 4
 _LEFT_OUT_WEIGHT = 2  # a data set that training never saw is most like a stranger's home
 _LOWEST_PEAK = -2.0  # from here on, all numbers are logits
 _THRESHOLDS = np.arange(-2, 6.01, 0.05)
-_SURE_MARGIN = 1.0
+_SURE_MARGIN = 1.5  # for each second of smoothing that one high slice skips
 _OFF_MARGIN = 2.0
 
 
@@ -58,7 +59,7 @@ def fit_scale(
     """`logits` are [minute, slice, label]. A peak score then estimates the chance of being true."""
     slopes, biases = np.ones(len(tables), np.float32), np.zeros(len(tables), np.float32)
     peaks = {
-        column: _peaks(logits[:, :, column], label, truths, slice_s)
+        column: _peaks(logits[:, :, column], label, table, truths, slice_s)
         for column, (label, table) in enumerate(tables.items())
         if table.evidence == "sound"
     }
@@ -80,11 +81,13 @@ def fit_scale(
 
 
 def _peaks(
-    logits: Floats, label: str, truths: Sequence[Truth], slice_s: float
+    logits: Floats, label: str, table: LabelSettings, truths: Sequence[Truth], slice_s: float
 ) -> tuple[list[float], list[float]]:
-    """The highest logit of each true event, and of each stretch where the label is wrong."""
+    """As a rule judges them: of each true event, and of each stretch where the label is wrong."""
     true, false = [], []
-    steady = (logits[:, 1:] + logits[:, :-1]) / 2
+    slices = max(1, round(table.smoothing_s / slice_s))
+    smoothed = sliding_window_view(logits, slices, 1).mean(2)
+    steady = np.maximum(smoothed, logits[:, slices - 1 :] - _SURE_MARGIN * table.smoothing_s)
     for minute, truth in zip(steady, truths, strict=True):
         weight, wrong = _LEFT_OUT_WEIGHT if truth.left_out else 1, minute > _LOWEST_PEAK
         for span in [*truth.events, *truth.maybes]:
@@ -93,7 +96,10 @@ def _peaks(
                     max(0, int((span.onset - 1) / slice_s)), int((span.offset + 1) / slice_s)
                 )
                 wrong[rows] = False
-                if span in truth.events and (peak := minute[rows].max()) > _LOWEST_PEAK:
+                if (
+                    span in truth.events
+                    and (peak := minute[rows].max(initial=-np.inf)) > _LOWEST_PEAK
+                ):
                     true += [float(peak)] * weight
         for start, end in runs(wrong, round(1 / slice_s)):
             false += [float(minute[start:end][wrong[start:end]].max())] * weight
@@ -162,7 +168,8 @@ def _rule(threshold: float, table: LabelSettings) -> Rule:
     on = threshold - table.leniency
     off = min(on - 1, threshold - _OFF_MARGIN) - table.lasting
     on, off, sure = (
-        round(float(sigmoid(np.array(logit))), 4) for logit in (on, off, threshold + _SURE_MARGIN)
+        round(float(sigmoid(np.array(logit))), 4)
+        for logit in (on, off, on + _SURE_MARGIN * table.smoothing_s)
     )
     return Rule(on, off, sure, smoothing_s=table.smoothing_s, gap_s=table.gap_s)
 
