@@ -24,7 +24,8 @@ def in_folds(recordings: list[Recording], folds: str | None) -> list[Recording]:
 
 def mapped(recordings: list[Recording], mapping: list[str]) -> list[Recording]:
     """With labels renamed, as each THEIRS=OURS says."""
-    known, names = labels_of(recordings), {}
+    known = labels_of(recordings)
+    names: dict[str, str] = {}
     for entry in mapping:
         theirs, _, ours = (part.strip() for part in entry.rpartition("="))
         if not theirs or not ours:

@@ -60,7 +60,7 @@ def render(
         quiet=summary.totals(row for row in rows if within(layout.quiet_hours, row.started, zone)),
         by_day={day: summary.totals(its_rows) for day, its_rows in by_day},
         maps=maps,
-        busiest=max([1, *(hour.count for day in all_days for hour in day.hours)]),
+        busiest=max([1, *(hour.events for day in all_days for hour in day.hours)]),
         longest=sorted(rows, key=lambda row: -row.duration_s)[:_TOP],
         loudest=sorted(
             (r for r in rows if r.peak_dbfs is not None), key=lambda r: -(r.peak_dbfs or 0)

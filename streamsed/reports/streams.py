@@ -46,7 +46,8 @@ def timed_files(paths: Sequence[Path], clock: Clock) -> tuple[list[TimedFile], l
     paths = list({path.resolve(): path for path in paths}.values())
     folders = {path.resolve().parent for path in paths}
     names = [folder.name for folder in folders]
-    timed, left_out, next_start = [], [], clock.start
+    timed: list[TimedFile] = []
+    left_out, next_start = [], clock.start
     for path in paths:
         try:
             probed = probe(path)

@@ -32,7 +32,7 @@ class Episode(NamedTuple):
 
 
 class Hour(NamedTuple):
-    count: int
+    events: int
     recorded_s: float
 
 

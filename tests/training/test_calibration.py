@@ -16,7 +16,7 @@ def scenes(*false_levels):
     logits = np.full((120, 375, len(names)), -9, np.float32)
     logits[0::2, 100:150] = rng.normal(3, 1.5, (60, 1, 1))
     logits[1::2, 100:150] = rng.normal(0, 1.5, (60, 1, 1)) + false_levels
-    events = [Span(name, 15.7, 24) for name in names]
+    events = [Span(name, 15.9, 24) for name in names]
     return logits, [Truth([] if i % 2 else events, [], bool(i % 2)) for i in range(120)]
 
 
@@ -43,7 +43,7 @@ def test_rules_keep_each_budget_and_remove_bias():
     assert low.rule.on > normal.rule.on > high.rule.on
     assert low.counts.false <= 3 < normal.counts.false <= 13 < high.counts.false <= 40
     assert low.counts.found < normal.counts.found < high.counts.found
-    assert normal.rule.onset_shift_s == -0.3
+    assert normal.rule.onset_shift_s == -0.1
 
 
 def test_an_everyday_label_costs_no_budget_and_a_lenient_one_is_raised_sooner():

@@ -194,9 +194,9 @@ def count(
 
 
 def _unbiased(rule: Rule, counts: EventCounts) -> Rule:
-    """Shift onsets and offsets by their median error."""
+    """Shift onsets and offsets by their median error. A clear sound's onset is never far late."""
     onset_s, offset_s = (
-        round(float(np.clip(-median(errors or [0]), -0.9, 0.2)), 2)
-        for errors in (counts.onset_errors_s, counts.offset_errors_s)
+        round(float(np.clip(-median(errors or [0]), -most_s, 0.2)), 2)
+        for errors, most_s in ((counts.onset_errors_s, 0.2), (counts.offset_errors_s, 0.9))
     )
     return msgspec.structs.replace(rule, onset_shift_s=onset_s, offset_shift_s=offset_s)
