@@ -18,26 +18,31 @@ def squash(vectors: Tensor) -> Tensor:
     return vectors * (torch.sqrt(squared + _EPSILON) / (1 + squared))
 
 
-def route(predictions: Tensor, iterations: int) -> Tensor:
-    """The paper's figure 2: [slice, output, size, input] to sums s [slice, output, size].
+def route(capsules: Tensor, transforms: Tensor, iterations: int) -> Tensor:
+    """The paper's figure 2, to sums s [output, slice, output size] that are not yet squashed.
 
-    The sums are not yet squashed. The couplings are found by agreement, not learned, so the
-    gradient passes through the last iteration alone.
+    `capsules` are [slice, size, input] and `transforms` [output, size, input, output size].
+    The votes of equation 4 are linear in both, so they need never be stored. The couplings are
+    found by agreement, not learned, so the gradient passes through the last iteration alone.
     """
-    votes = predictions.detach()
-    sums = (votes if iterations > 1 else predictions).sum(3).unsqueeze(2) / int(votes.shape[1])
-    outputs = None
-    for remaining in reversed(range(iterations - 1)):
-        # Agreement is linear in the outputs, so they can be added up in its place.
-        outputs = squash(sums) if outputs is None else outputs + squash(sums)
-        sums = _couplings(outputs @ votes) @ (votes if remaining else predictions).transpose(2, 3)
-    return sums.squeeze(2)
+    outputs, size, inputs, _ = transforms.shape
+    transforms = transforms.flatten(1, 2)
+    weighted, routed = capsules.flatten(1)[None] / int(outputs), None
+    for _ in range(iterations - 1):
+        with torch.no_grad():
+            # Agreement is linear in the outputs, so they can be added up in its place.
+            latest = squash(weighted @ transforms)
+            routed = latest if routed is None else routed + latest
+            expected = (routed @ transforms.transpose(1, 2)).reshape(outputs, -1, size, inputs)
+            couplings = _couplings((expected * capsules).sum(2, keepdim=True))
+        weighted = (couplings * capsules).flatten(2)
+    return weighted @ transforms
 
 
 def _couplings(agreement: Tensor) -> Tensor:
-    """A softmax over the outputs, spelled out: ONNX Runtime's is slow on an inner axis."""
-    weights = (agreement - agreement.amax(1, keepdim=True)).exp()
-    return weights / weights.sum(1, keepdim=True)
+    """A softmax over the outputs, spelled out: ONNX Runtime's is slow on an outer axis."""
+    weights = (agreement - agreement.amax(0, keepdim=True)).exp()
+    return weights / weights.sum(0, keepdim=True)
 
 
 class CapsuleHead(nn.Module):
@@ -73,8 +78,14 @@ class CapsuleHead(nn.Module):
         capsules = self.dropout(self.norm(squash(maps.reshape(-1, size).float())))
         # Half precision overflows in the squared lengths.
         with torch.autocast(rows.device.type, enabled=False):
-            sums = route(self._predictions(capsules), self.architecture.routing_iterations)
-            squared = (sums * sums).sum(2)
+            inputs = self.width // size
+            transforms = self.transforms.float().reshape(inputs, size, self.labels, -1)
+            sums = route(
+                capsules.reshape(-1, inputs, size).transpose(1, 2).contiguous(),
+                transforms.permute(2, 1, 0, 3),
+                self.architecture.routing_iterations,
+            )
+            squared = (sums * sums).sum(2).T
             if self.architecture.learned_temperature:
                 logits = self.slope * torch.log(squared + 0.05) + self.bias
             else:
@@ -86,10 +97,3 @@ class CapsuleHead(nn.Module):
         """From now on, multiply each label's logits by its slope and add its bias."""
         self.slope.mul_(slopes.to(self.slope))
         self.bias.mul_(slopes.to(self.bias)).add_(biases.to(self.bias))
-
-    def _predictions(self, capsules: Tensor) -> Tensor:
-        """Each primary capsule's vote for each label's, from [slice * input, primary size]."""
-        inputs, size, _ = self.transforms.shape
-        by_input = capsules.reshape(-1, int(inputs), int(size)).transpose(0, 1)
-        votes = (by_input @ self.transforms.float()).flatten(1).T.contiguous()
-        return votes.reshape(-1, self.labels, self.architecture.capsule_size, int(inputs))

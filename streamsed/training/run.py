@@ -16,6 +16,12 @@ from streamsed.errors import StreamsedError, UsageError
 log = logging.getLogger(__name__)
 
 
+def cpu_has_bfloat16() -> bool:
+    """Elsewhere it is emulated, and slower than float32."""
+    flags = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot tell
+    return bool(flags.get("avx512_bf16") or flags.get("amx_bf16"))
+
+
 class Run:
     """One process's part in a training run. Under torchrun there are several, and rank 0 writes."""
 
@@ -67,7 +73,7 @@ class Run:
         return nn.parallel.DistributedDataParallel(module) if self.world_size > 1 else module
 
     def mixed_precision(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, enabled=self._on_card)
+        return torch.autocast(self.device.type, enabled=self._on_card or cpu_has_bfloat16())
 
     def descend(
         self, loss: Tensor, optimiser: torch.optim.Optimizer, max_norm: float | None = None

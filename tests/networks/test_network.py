@@ -22,10 +22,21 @@ def figure_2(predictions, iterations):
     return np.array(v)
 
 
+def capsules_and_transforms():
+    """Two slices of 12 inputs of size 4, for 5 outputs of size 8."""
+    torch.manual_seed(0)
+    return torch.randn(2, 4, 12).double(), torch.randn(5, 4, 12, 8).double() / 2
+
+
+def equation_4(capsules, transforms):
+    return torch.einsum("npi,jpis->nijs", capsules, transforms)
+
+
 @pytest.mark.parametrize("iterations", [1, 2, 3, 5])
 def test_routing_equals_the_papers_loop(iterations):
-    predictions = np.random.default_rng(0).standard_normal((2, 12, 5, 8))
-    routed = squash(route(torch.tensor(predictions).permute(0, 2, 3, 1), iterations))
+    capsules, transforms = capsules_and_transforms()
+    predictions = equation_4(capsules, transforms).numpy()
+    routed = squash(route(capsules, transforms, iterations)).transpose(0, 1)
     np.testing.assert_allclose(
         routed, [figure_2(one, iterations) for one in predictions], atol=1e-6
     )
@@ -44,15 +55,14 @@ def direct_routing(predictions, iterations, through_couplings):
 
 
 def test_routings_gradient_is_the_direct_ones_with_the_couplings_held():
-    torch.manual_seed(0)
-    predictions = torch.randn(12, 5, 8, dtype=torch.float64, requires_grad=True)
+    both = [part.requires_grad_() for part in capsules_and_transforms()]
     results = [
-        squash(route(predictions.permute(1, 2, 0)[None], 3))[0],
-        *(direct_routing(predictions, 3, through) for through in (False, True)),
+        squash(route(*both, 3))[:, 0],
+        *(direct_routing(equation_4(*both)[0], 3, through) for through in (False, True)),
     ]
-    ours, held, whole = (torch.autograd.grad(v[0].norm(), predictions)[0] for v in results)
+    ours, held, whole = (torch.autograd.grad(v[0].norm(), both) for v in results)
     torch.testing.assert_close(ours, held, atol=1e-6, rtol=0)
-    assert not torch.allclose(ours, whole, atol=1e-3)
+    assert not torch.allclose(ours[1], whole[1], atol=1e-3)
 
 
 def test_the_papers_network_has_its_sizes():

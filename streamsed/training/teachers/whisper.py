@@ -17,6 +17,7 @@ from streamsed.annotations.recordings import Recording
 from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.training.acoustics import frame_power, sounding
 from streamsed.training.cache import cached_folder, file_stamps
+from streamsed.training.run import cpu_has_bfloat16
 from streamsed.training.teachers.loading import pretrained
 
 ROW_S = 0.32
@@ -110,11 +111,12 @@ class _Encoder:
             samples, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt"
         ).input_features
         encoder = self._encoder
-        hidden = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(log_mel)))).mT
-        hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
-        taken = []
-        for number, layer in enumerate(encoder.layers[: max(_LAYERS)], 1):
-            hidden = layer(hidden, None)
-            if number in _LAYERS:
-                taken.append(functional.layer_norm(hidden[0], hidden.shape[-1:]))
+        with torch.autocast("cpu", enabled=cpu_has_bfloat16()):
+            hidden = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(log_mel)))).mT
+            hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
+            taken = []
+            for number, layer in enumerate(encoder.layers[: max(_LAYERS)], 1):
+                hidden = layer(hidden, None)
+                if number in _LAYERS:
+                    taken.append(functional.layer_norm(hidden[0].float(), hidden.shape[-1:]))
         return torch.cat(taken, 1).numpy()
