@@ -9,7 +9,7 @@ from streamsed.errors import require_extra
 
 def train(
     recipe: Annotated[
-        str, Argument(metavar="RECIPE", help="home, gccaps, gcnn, gcrnn, or a TOML file.")
+        str, Argument(metavar="RECIPE", help="home, gccaps, gcnn, gcrnn, emsi, or a TOML file.")
     ],
     data: options.Data,
     out: options.Out,

@@ -39,12 +39,16 @@ class Architecture(Settings, frozen=True):
     routing_iterations: Size = 3
     learned_temperature: bool = False  # otherwise a capsule's length is the probability
     gru_units: Size = 64
+    # EMSI: one network for the whole window, and one more for segments of each of these lengths.
+    segment_slices: Annotated[tuple[Size, ...], Meta(max_length=16)] = ()
 
     def __post_init__(self) -> None:
         if self.primary_channels % self.primary_size:
             raise ValueError("primary_channels must be a multiple of primary_size")
         if self.floor_channel and (not self.causal or self.frames_per_slice % 4):
             raise ValueError("floor_channel needs causal = true, and slices of 4, 8 or 12 frames")
+        if any(self.head != "linear" or length % 2 == 0 for length in self.segment_slices):
+            raise ValueError('segment_slices needs head = "linear", and odd lengths')
         for layer in self.layers:
             if layer.stride[0] > 1 and not self.causal:
                 raise ValueError("a stride in time needs causal = true; use pool instead")
@@ -57,8 +61,8 @@ class Architecture(Settings, frozen=True):
 
     @property
     def streams(self) -> bool:
-        """A bidirectional GRU needs the whole window."""
-        return self.head != "gru"
+        """A bidirectional GRU needs the whole window, and so does EMSI."""
+        return self.head != "gru" and not self.segment_slices
 
     def lookahead_rows(self, kernel_rows: int, dilation: int = 1) -> int:
         """How many later input rows one convolution reads."""

@@ -18,6 +18,7 @@ class Slices(NamedTuple):
     logits: Tensor  # [batch, slice, label]; the paper's o(t) is their sigmoid
     attention_logits: Tensor  # likewise for z(t)
     maps: list[Tensor]  # each trunk layer's output
+    segment_logits: Tensor | None = None  # EMSI's, as [network, batch, slice, label]
 
     def tags(self) -> Tensor:
         """The paper's equation 6, y: [batch, label]."""
@@ -32,6 +33,7 @@ class Slices(NamedTuple):
 class Network(nn.Module):
     mean_db: Tensor
     deviation_db: Tensor
+    attention: nn.Module
 
     def __init__(self, architecture: Architecture, bands: int, labels: int) -> None:
         super().__init__()

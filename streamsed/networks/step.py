@@ -73,9 +73,8 @@ def _folded(network: Network) -> Network:
     """A copy for inference, with each batch norm before a gate folded into its convolution."""
     network = copy.deepcopy(network).cpu().eval()
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    for layer in network.trunk:
-        assert isinstance(layer, GatedConvolution)
-        if layer.norm_before_gate:
+    for layer in list(network.modules()):
+        if isinstance(layer, GatedConvolution) and layer.norm_before_gate:
             norm, convolution = layer.norm, layer.convolution
             assert norm.running_mean is not None and norm.running_var is not None
             convolution.weight, convolution.bias = fuse_conv_bn_weights(

@@ -111,6 +111,7 @@ class WeakLabelTraining(Settings, frozen=True):
     decay: Positive = 0.9
     decay_epochs: Count = 2
     best_epochs: Count = 5
+    patience_epochs: Count | None = None  # stop after this many without a lower validation loss
 
 
 class Recipe(Settings, frozen=True):
@@ -130,6 +131,8 @@ class Recipe(Settings, frozen=True):
             raise ValueError("a recipe needs either a [scenes] or a [clips] table")
         if self.scenes and not self.architecture.causal:
             raise ValueError("[scenes] needs an architecture with causal = true")
+        if self.scenes and self.architecture.segment_slices:
+            raise ValueError("segment_slices needs a [clips] table in place of [scenes]")
 
     def label(self, name: str) -> LabelSettings:
         table = self.labels.get(name, LabelSettings())

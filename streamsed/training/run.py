@@ -69,6 +69,13 @@ class Run:
         if self.world_size > 1 and first:
             distributed.barrier()
 
+    def agreed(self, decision: bool) -> bool:
+        """The leading process's decision."""
+        decisions = [decision]
+        if self.world_size > 1:
+            distributed.broadcast_object_list(decisions)
+        return decisions[0]
+
     def parallel(self, module: nn.Module) -> nn.Module:
         return nn.parallel.DistributedDataParallel(module) if self.world_size > 1 else module
 

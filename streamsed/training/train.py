@@ -12,7 +12,7 @@ from streamsed.detection.features import LogMel, design_filters
 from streamsed.detection.model import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
 from streamsed.errors import UsageError
 from streamsed.names import check_name
-from streamsed.networks.network import Network
+from streamsed.networks.multi_scale import build_network
 from streamsed.plots.history import plot_history
 from streamsed.training.cache import digest
 from streamsed.training.recipes import LabelSettings, Recipe
@@ -103,7 +103,7 @@ def _check(recipe: Recipe, recordings: Sequence[Recording], out: Path) -> None:
             f"a model takes up to {MAX_LABELS} labels, none named {LOUD!r}; rename or merge classes"
         )
     try:
-        network = Network(recipe.architecture, recipe.features.bands, 2).eval()
+        network = build_network(recipe.architecture, recipe.features.bands, 2).eval()
         network(torch.zeros(1, recipe.architecture.frames_per_slice, recipe.features.bands))
     except (ValueError, RuntimeError) as error:
         raise UsageError(

@@ -72,7 +72,7 @@ def test_any_rate_depth_and_channels(tmp_path, rate, subtype, gains, offset):
 
 @pytest.mark.parametrize(("container", "channels"), [("FLAC", 8), ("CAF", 16), ("W64", 33)])
 def test_many_channels_through_ffmpeg(tmp_path, container, channels):
-    samples = np.zeros((8 * 16_000, channels))
+    samples = np.zeros((len(sounds.alarm_scene()), channels))
     samples[:, -1] = sounds.alarm_scene()
     soundfile.write(tmp_path / "sound", samples, 16_000, format=container)
     assert_is_the_alarm(tmp_path / "sound")
@@ -80,7 +80,7 @@ def test_many_channels_through_ffmpeg(tmp_path, container, channels):
 
 def test_one_channel_can_be_picked(tmp_path):
     soundfile.write(
-        tmp_path / "two.wav", np.stack([sounds.hiss(8), sounds.alarm_scene()], 1), 16_000, "FLOAT"
+        tmp_path / "two.wav", np.stack([sounds.hiss(12), sounds.alarm_scene()], 1), 16_000, "FLOAT"
     )
     assert np.array_equal(read_file(tmp_path / "two.wav", channel=2), sounds.alarm_scene())
     with pytest.raises(streamsed.StreamsedError, match="no channel 3"):

@@ -3,7 +3,7 @@ import torch
 
 from streamsed.detection.model import Label, load_model
 from streamsed.detection.rules import SENSITIVITIES, Rule
-from streamsed.networks.network import Network
+from streamsed.networks.multi_scale import build_network
 from streamsed.shipped import find_recipe
 from streamsed.training.recipes import read_recipe
 from streamsed.training.saving import save_model
@@ -24,7 +24,7 @@ def random_model(folder, name, members=2):
     """A recipe's shape with lively random weights, and its networks."""
     torch.manual_seed(0)
     recipe = narrowed_recipe(name)
-    networks = [Network(recipe.architecture, 64, 3) for _ in range(members)]
+    networks = [build_network(recipe.architecture, 64, 3) for _ in range(members)]
     with torch.no_grad():
         for network in networks:
             network.mean_db[:], network.deviation_db[:] = -70, 10

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.engines.base import Inference
 from streamsed.detection.model import FILTERS_KEY, WEIGHTS_FILE, Model, reading_model
+from streamsed.networks.multi_scale import build_network
 from streamsed.networks.network import Network
 from streamsed.networks.step import Step
 
@@ -18,7 +19,7 @@ def load_networks(model: Model) -> list[Network]:
     spec = model.spec
     with reading_model(model.folder):
         members = [
-            Network(spec.architecture, spec.features.bands, spec.outputs)
+            build_network(spec.architecture, spec.features.bands, spec.outputs)
             for _ in range(spec.members)
         ]
         weights = safetensors.torch.load_file(model.folder / WEIGHTS_FILE)

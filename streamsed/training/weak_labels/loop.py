@@ -1,5 +1,6 @@
 """The paper's training loop."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from streamsed.networks.multi_scale import build_network
 from streamsed.networks.network import Network
 from streamsed.progress import progress
 from streamsed.synthesis.signals import Random
@@ -20,15 +22,19 @@ _NORM_WINDOWS = 64
 
 
 class Tagger(nn.Module):
-    """Gives the tags y, which are all that the loss sees."""
+    """Gives the tags y, and the answers that the loss sees: but for EMSI, the same."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, log_mel: Tensor) -> Tensor:
-        tags: Tensor = self.network(log_mel).tags()
-        return tags.clamp(1e-7, 1 - 1e-7)
+    def forward(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, label] and [batch, answer, label]. EMSI's segments each take the clip's labels."""
+        slices = self.network(log_mel)
+        answers = (tags := slices.tags())[:, None]
+        if slices.segment_logits is not None:
+            answers = slices.segment_logits.sigmoid().transpose(0, 1).flatten(1, 2)
+        return tags.detach(), answers.clamp(1e-7, 1 - 1e-7)
 
 
 def balanced_order(targets: np.ndarray, count: int, rng: Random) -> np.ndarray:
@@ -57,7 +63,7 @@ def fit(
 ) -> list[Network]:
     """Train, or go on from the checkpoint. Returns the networks of the best epochs."""
     torch.manual_seed(recipe.seed)
-    network = Network(recipe.architecture, recipe.features.bands, len(labels))
+    network = build_network(recipe.architecture, recipe.features.bands, len(labels))
     network.mean_db[:], network.deviation_db[:] = map(
         torch.from_numpy, windows.mean_and_deviation()
     )
@@ -74,6 +80,8 @@ def fit(
         math.ceil(recipe.batch_size / run.world_size),
     )
     for epoch in range(len(run.history), recipe.epochs):
+        if run.agreed(run.leads and _has_converged(run.history, training.patience_epochs)):
+            break
         order = balanced_order(
             targets, math.prod(shape), np.random.default_rng([recipe.seed, epoch])
         )
@@ -85,8 +93,8 @@ def fit(
         results = []
         for batch in progress(order.reshape(shape)[:, run.rank].tolist(), f"epoch {epoch + 1}"):
             with run.mixed_precision():
-                tags = parallel(torch.from_numpy(windows.read(batch)).to(run.device))
-            loss, accuracy = _judge(tags, targets[batch])
+                tags, answers = parallel(torch.from_numpy(windows.read(batch)).to(run.device))
+            loss, accuracy = _judge(tags, answers, targets[batch])
             run.descend(loss, optimiser)
             results.append((loss.item(), accuracy))
         figures = dict(zip(("loss", "accuracy"), np.mean(results, 0).tolist(), strict=True))
@@ -103,11 +111,18 @@ def fit(
         return []
     members = []
     for epoch in best_epochs(run.history[: recipe.epochs], training.best_epochs):
-        members.append(Network(recipe.architecture, recipe.features.bands, len(labels)).eval())
+        members.append(copy.deepcopy(network).cpu().eval())
         members[-1].load_state_dict(
             safetensors.torch.load_file(run.folder / f"epoch-{epoch}.safetensors")
         )
     return members
+
+
+def _has_converged(history: Sequence[dict[str, float]], patience_epochs: int | None) -> bool:
+    if not patience_epochs or not history:
+        return False
+    best = int(np.argmin([epoch["validation_loss"] for epoch in history]))
+    return len(history) - 1 - best >= patience_epochs
 
 
 def best_epochs(history: Sequence[dict[str, float]], count: int) -> list[int]:
@@ -123,11 +138,10 @@ def _targets(windows: Windows, labels: Sequence[str]) -> np.ndarray:
     return np.array([[label in present for label in labels] for present in windows.labels])
 
 
-def _judge(tags: Tensor, targets: np.ndarray) -> tuple[Tensor, float]:
+def _judge(tags: Tensor, answers: Tensor, targets: np.ndarray) -> tuple[Tensor, float]:
     """The loss, and how often the highest tag of a labelled window is one of its labels."""
-    loss = functional.binary_cross_entropy(
-        tags.float(), torch.from_numpy(targets).float().to(tags.device)
-    )
+    wanted = torch.from_numpy(targets).to(answers)[:, None].expand_as(answers)
+    loss = functional.binary_cross_entropy(answers, wanted)
     right = targets[np.arange(len(targets)), tags.argmax(1).cpu().numpy()]
     return loss, float(right.sum() / max(1, targets.any(1).sum()))
 
@@ -147,9 +161,10 @@ def _validate(
     tagger: Tagger, windows: Windows, labels: Sequence[str], run: Run
 ) -> dict[str, float]:
     tagger.eval()
-    tags = [
+    results = [
         tagger(torch.from_numpy(windows.read(batch)).to(run.device))
         for batch in windows.batches(16)
     ]
-    loss, accuracy = _judge(torch.cat(tags), _targets(windows, labels))
+    tags, answers = map(torch.cat, zip(*results, strict=True))
+    loss, accuracy = _judge(tags, answers, _targets(windows, labels))
     return {"validation_loss": loss.item(), "validation_accuracy": accuracy}
