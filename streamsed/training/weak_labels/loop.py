@@ -29,7 +29,7 @@ class Tagger(nn.Module):
         self.network = network
 
     def forward(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, label] and [batch, answer, label]. EMSI's segments each take the clip's labels."""
+        """[batch, label] and [batch, answer, label]. Each of EMSI's segments is an answer."""
         slices = self.network(log_mel)
         answers = (tags := slices.tags())[:, None]
         if slices.segment_logits is not None:
