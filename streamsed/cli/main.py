@@ -24,7 +24,9 @@ from streamsed.cli.listen import listen
 from streamsed.cli.options import TunableCommand
 from streamsed.cli.replay import replay
 from streamsed.cli.report import report
+from streamsed.cli.service import service
 from streamsed.cli.setup import setup
+from streamsed.cli.status import status
 from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
 from streamsed.cli.train import train
@@ -44,6 +46,8 @@ for command in (
     setup,
     listen,
     check,
+    service,
+    status,
     replay,
     detect,
     dashboard,

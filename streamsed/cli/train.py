@@ -62,7 +62,7 @@ def train(
         if recording.split != "test"
     ]
 
-    for module in ("torch", "librosa", "onnx", "matplotlib"):
+    for module in ("torch", "librosa", "onnxscript", "matplotlib"):
         require_extra(module, "torch", "training")
     import torch
 

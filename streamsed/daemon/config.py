@@ -24,6 +24,8 @@ from streamsed.textfiles import Settings, convert_settings, read_toml
 
 VERSION = 1
 
+_VARIABLE = re.compile(r"(\$)?\$\{(\w+)\}")
+
 
 class SourceSettings(Selection, frozen=True, kw_only=True):
     input: str = "mic"
@@ -98,6 +100,11 @@ def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
     return convert_settings(table | expanded, Config, path)
 
 
+def variables_of(path: Path) -> list[str]:
+    """The names that a file takes from the environment."""
+    return sorted({name for kept, name in _VARIABLE.findall(str(read_toml(path))) if not kept})
+
+
 def _expanded(value: Any, path: Path, may_be_empty: bool) -> Any:
     """With each ${NAME} taken from the environment, and $${ as a literal ${."""
 
@@ -114,4 +121,4 @@ def _expanded(value: Any, path: Path, may_be_empty: bool) -> Any:
         return {key: _expanded(item, path, may_be_empty) for key, item in value.items()}
     if isinstance(value, list):
         return [_expanded(item, path, may_be_empty) for item in value]
-    return re.sub(r"(\$)?\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+    return _VARIABLE.sub(look_up, value) if isinstance(value, str) else value

@@ -49,7 +49,8 @@ class LogMel:
         self.settings = settings
         self.lead_samples = settings.frame_samples - settings.hop_samples
         self._filters = filters
-        self._window = np.hanning(settings.frame_samples + 1)[:-1].astype(np.float32)
+        size = settings.frame_samples
+        self._window = (np.hanning(size + 1)[:-1] * size).astype(np.float32)
         self._floor = np.float32(10 ** (settings.floor_db / 10))
 
     def with_lead(self, samples: Floats) -> Floats:
@@ -65,7 +66,8 @@ class LogMel:
         if not count:
             return np.empty((len(signals), 0, self.settings.bands), np.float32)
         frames = sliding_window_view(signals, size, axis=1)[:, ::hop]
-        spectrum = np.abs(np.fft.rfft(frames * self._window))
+        # Only with a norm does NumPy stay in single precision, which is several times faster.
+        spectrum = np.abs(np.fft.rfft(frames * self._window, norm="forward"))
         spectrum *= spectrum
         power: Floats = spectrum.reshape(-1, len(self._filters)) @ self._filters
         return power.reshape(len(signals), count, self.settings.bands)

@@ -5,6 +5,7 @@ the label's score, one slice at a time, so that chunk sizes do not matter. Its c
 the scenes of `benchmarks.lasting`.
 """
 
+import math
 from collections import deque
 from typing import ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from streamsed.audio.conditioning import Floats
 from streamsed.detection.model import WINDOW_S, Evidence
 from streamsed.detection.rules import Rule, Sensitivity
-from streamsed.detection.taught import sigmoid, to_logits
+from streamsed.detection.taught import to_logits
 
 _OFF_SCORE = 0.15
 
@@ -82,52 +83,78 @@ class Lasting(Stage):
     _KEPT_S, _SMOOTHING_S, _DELAY_S = WINDOW_S, 0.48, 6.2
     _THRESHOLDS: ClassVar = {"low": 0.75, "normal": 0.5, "high": 0.3}
 
-    def _score(self) -> float:
-        if max(self._scores[-1], self._scores[-2]) < _UNLIKE:
-            return 0.0
-        scores, count = np.array(self._scores, np.float32), self._count
-        logits = to_logits(scores)
-        likeness = min(
-            _mean_of_highest(logits[: -count(_EARLIER_S)], 2),
-            _mean_of_highest(logits[-count(_NOW_S) :], 2),
-            _mean_of_highest(logits, count(_HEARD_S)),
+    def __init__(self, slice_s: float) -> None:
+        super().__init__(slice_s)
+        self._earlier, self._now, self._heard, self._delay = map(
+            self._count, (_EARLIER_S, _NOW_S, _HEARD_S, _NETWORK_DELAY_S)
         )
-        if sigmoid(np.array(likeness)) < _UNLIKE:
+        self._lags = np.arange(*(self._count(lag_s) * _ROWS_PER_SLICE for lag_s in _LAGS_S))
+        ahead = np.arange(self._delay + 1)[:, None] + np.arange(self._slices)
+        self._ahead = ahead.clip(max=self._slices - 1)
+
+    def reset(self) -> None:
+        super().reset()
+        self._peaks: Floats | None = None  # [slice, row, band], up to `_unpeaked` slices ago
+        self._unpeaked = 0
+
+    def _score(self) -> float:
+        self._unpeaked += 1
+        if self._scores[-1] < _UNLIKE > self._scores[-2]:
+            return 0.0
+        scores = np.array(self._scores, np.float32)
+        logits = to_logits(scores).tolist()
+        likeness = min(
+            _mean_of_highest(logits[: -self._earlier], 2),
+            _mean_of_highest(logits[-self._now :], 2),
+            _mean_of_highest(logits, self._heard),
+        )
+        if _sigmoid(likeness) < _UNLIKE:
             return 0.0
         # Each slice counts as much as the network, which answers late, then made of it.
-        ahead = np.pad(scores, (0, count(_NETWORK_DELAY_S)), "edge")
-        weights = np.lib.stride_tricks.sliding_window_view(ahead, len(scores)).max(0)
-        peaks = np.zeros((len(scores), _ROWS_PER_SLICE, self._log_mel[0].shape[1] - 4), np.float32)
-        peaks[-len(self._log_mel) :] = _spectral_peaks(np.array(self._log_mel))
-        peaks *= np.sqrt(weights)[:, None, None]
-        lags = np.arange(*(count(lag_s) * _ROWS_PER_SLICE for lag_s in _LAGS_S))
-        sameness = repetition(peaks.reshape(-1, peaks.shape[2]), lags)
+        peaks = self._recent_peaks() * np.sqrt(scores[self._ahead].max(0))[:, None, None]
+        sameness = repetition(peaks.reshape(-1, peaks.shape[2]), self._lags)
         # The surer the network, the less exactly the sound need repeat.
-        logit = min(min(likeness, 2) + 20 * (sameness - 0.88), 3 * (likeness + 1))
-        return float(sigmoid(np.array(logit)))
+        return _sigmoid(min(min(likeness, 2) + 20 * (sameness - 0.88), 3 * (likeness + 1)))
+
+    def _recent_peaks(self) -> Floats:
+        new = _spectral_peaks(np.array(list(self._log_mel)[-self._unpeaked :]))
+        if self._peaks is None:
+            self._peaks = np.zeros((self._slices, *new.shape[1:]), np.float32)
+        self._peaks, self._unpeaked = np.concatenate([self._peaks[len(new) :], new]), 0
+        return self._peaks
 
 
-def _mean_of_highest(values: Floats, count: int) -> float:
-    return float(np.sort(values)[-count:].mean())
+def _sigmoid(logit: float) -> float:
+    return 1 / (1 + math.exp(-logit))
+
+
+def _mean_of_highest(values: list[float], count: int) -> float:
+    highest = sorted(values)[-count:]
+    return sum(highest) / len(highest)
 
 
 def _spectral_peaks(log_mel: Floats) -> Floats:
     """[slice, frame, band] to [slice, row, band]: how far a band stands over its neighbours."""
     starts = np.arange(_ROWS_PER_SLICE) * log_mel.shape[1] // _ROWS_PER_SLICE
     rows = np.maximum.reduceat(log_mel, starts, axis=1)
-    peaks: Floats = (rows[..., 2:-2] - (rows[..., :-4] + rows[..., 4:]) / 2 - _PEAK_DB).clip(0, 20)
+    heights = rows[..., 2:-2] - (rows[..., :-4] + rows[..., 4:]) / 2 - _PEAK_DB
+    peaks: Floats = np.minimum(np.maximum(heights, 0), 20)
     return peaks
 
 
 def repetition(peaks: Floats, lags: np.ndarray) -> float:
-    """From 0 to 1: how well [row, band] matches itself, at the best of these lags."""
-    size = 1 << int(len(peaks) + lags.max()).bit_length()
-    spectrum = np.fft.rfft(peaks, size, axis=0)
-    matches = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[lags]
-    energies = np.cumsum((peaks * peaks).sum(1), dtype=np.float64) + 1e-9
+    """From 0 to 1: how well [row, band] matches itself, at the best of these consecutive lags."""
+    count = len(peaks) - lags[0]
+    # Row i holds the products of row i with each later one. With padding at its end, and read
+    # with one more column, each lag lines up in a column.
+    products = np.zeros((count + 1, count + len(lags)), np.float32)
+    np.matmul(peaks[:count], peaks[-count:].T, out=products[:count, :count])
+    by_lag = products.reshape(-1)[: count * (count + len(lags) + 1)].reshape(count, -1)
+    matches = np.ones(count, np.float32) @ by_lag[:, : len(lags)]
+    energies = np.vecdot(peaks, peaks).cumsum(dtype=np.float64) + 1e-9
     earlier, later = energies[-lags - 1], energies[-1] - energies[lags - 1]
     # At a long lag only the two ends are compared, and whatever lies between them is unexplained.
-    compared = np.minimum(1, (earlier + later) / energies[-1] / 0.9)
+    compared = np.minimum(1, (earlier + later) / (energies[-1] * 0.9))
     return float((matches / np.sqrt(earlier * later + 1e-9) * compared).max())
 
 

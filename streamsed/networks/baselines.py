@@ -8,7 +8,7 @@ from streamsed.networks.convolutions import Stream, fold_bands
 class PlainHead(nn.Module):
     def __init__(self, inputs: int, labels: int, gru_units: int | None) -> None:
         super().__init__()
-        self.gru = None
+        self.gru: nn.Module | None = None
         self.width = inputs
         if gru_units:
             self.gru = nn.GRU(inputs, gru_units, batch_first=True, bidirectional=True)

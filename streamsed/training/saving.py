@@ -19,7 +19,7 @@ from streamsed.detection.model import (
     Spec,
     write_spec,
 )
-from streamsed.networks.export import export_graph
+from streamsed.networks.export import exported_graph
 from streamsed.networks.network import Network
 from streamsed.networks.step import Step
 from streamsed.training.teaching.negatives import Sample
@@ -43,7 +43,7 @@ def save_model(
     weights[FILTERS_KEY] = torch.from_numpy(design_filters(features))
     # As bytes, since save_file makes a file that only its owner can read.
     (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
-    export_graph(Step(members), folder / GRAPH_FILE)
+    (folder / GRAPH_FILE).write_bytes(exported_graph(Step(members)).SerializeToString())
     for name in (TAUGHT_FILE, LESSONS_FILE):  # they belong to the trunk that was here before
         (folder / name).unlink(missing_ok=True)
     spec = Spec(

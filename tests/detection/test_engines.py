@@ -18,8 +18,8 @@ needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA c
 @pytest.fixture(scope="module")
 def models(tmp_path_factory, home):
     made = {
-        name: random_model(tmp_path_factory.mktemp(name), name)
-        for name in ("gccaps", "gcnn", "gcrnn")
+        name: random_model(tmp_path_factory.mktemp(name), name, 2 if name == "gcnn" else 1)
+        for name in ("gccaps", "gcnn", "gcrnn", "emsi")
     }
     return made | {"home": (home, load_networks(home))}
 
@@ -94,9 +94,15 @@ def test_tags_slide_over_the_last_ten_seconds(home, chunks):
     np.testing.assert_allclose(tags, expected, atol=1e-4)
 
 
+def test_a_graph_holds_no_path_of_the_machine_that_made_it(models):
+    for model, _ in models.values():
+        assert b"streamsed/" not in (model.folder / "model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["gcrnn", "emsi"])
 @pytest.mark.parametrize("engine", ["onnx", "torch"])
-def test_a_recurrent_network_recomputes_its_window(models, engine):
-    model, networks = models["gcrnn"]
+def test_a_network_that_cannot_stream_recomputes_its_window(models, name, engine):
+    model, networks = models[name]
     samples, late = signal(model, 20), model.spec.architecture.lookahead_slices
     scores, _ = streamed(model, samples, device="cpu", engine=engine)
     np.testing.assert_allclose(

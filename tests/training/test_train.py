@@ -169,6 +169,19 @@ def test_two_processes_learn_from_recording_labels_and_the_result_is_served(data
     assert (report["recordings"], report["accuracy"]) == (6, 1)
 
 
+def test_emsi_learns_from_recording_labels_and_stops_when_validation_stalls(data, tmp_path):
+    text = WEAK.replace("gccaps", "emsi").replace("epochs = 8", "epochs = 300")
+    (tmp_path / "emsi.toml").write_text(
+        text.replace("best_epochs = 2", "patience_epochs = 4") + "architecture.segment_slices = [3]"
+    )
+    train(read_recipe(tmp_path / "emsi.toml"), read_dataset(data), tmp_path / "model", "cpu")
+    history = json.loads((tmp_path / "model/training/history.json").read_text())
+    assert np.argmin([epoch["validation_loss"] for epoch in history]) == len(history) - 5
+    for label in PITCHES:
+        events = streamsed.detect(data / f"test/{label}/{label}11.wav", tmp_path / "model")
+        assert [event.label for event in events] == [label]
+
+
 @pytest.mark.parametrize("name", ["weak", "scenes"])
 def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test_split(
     data, tmp_path, monkeypatch, name

@@ -1,0 +1,36 @@
+import time
+
+import typer
+
+from streamsed.cli import options
+from streamsed.errors import StreamsedError
+from streamsed.terminal import printable
+
+_WAIT_S = 2.5  # each source reports once a second
+
+
+def status(
+    endpoints: options.Endpoints = None,
+    server_key: options.ServerKey = None,
+    client_key: options.ClientKey = None,
+) -> None:
+    """Say what each source of a running daemon is doing.
+
+    The exit code is 1 unless all are listening.
+    """
+    from streamsed.messages import DEFAULT_ENDPOINT, Status
+    from streamsed.outputs.subscriber import Subscriber
+
+    subscriber = Subscriber(endpoints or [DEFAULT_ENDPOINT], ["status/"], server_key, client_key)
+    latest: dict[tuple[str, str], Status] = {}
+    deadline = time.monotonic() + _WAIT_S
+    while (left_s := deadline - time.monotonic()) > 0:
+        for endpoint, message in subscriber.receive(left_s):
+            if isinstance(message, Status):
+                latest[endpoint, message.source] = message
+    subscriber.close()
+    for each in latest.values():
+        print(printable(f"{each.source}: {each.state}" + f" ({each.detail})" * bool(each.detail)))
+    if unheard := subscriber.sockets.keys() - {endpoint for endpoint, _ in latest}:
+        raise StreamsedError(f"no daemon answers on {min(unheard)}; start it, or give its endpoint")
+    raise typer.Exit(int(any(each.state != "listening" for each in latest.values())))
