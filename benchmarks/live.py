@@ -1,5 +1,6 @@
 """One live source: its cost, its latency, and how fast it starts and stops."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -14,14 +15,13 @@ from streamsed.detection.model import load_model
 from streamsed.synthesis.demo import demo_scene
 from tests.support import sounds
 from tests.support.processes import STREAMSED, Processes, free_endpoint
-from tests.support.servers import Pulse
+from tests.support.servers import Pulse, Receiver
 
 
 def microphone(processes: Processes, pulse: Pulse) -> None:
-    soundfile.write(scene := processes.folder / "scene.wav", np.tile(demo_scene(), 2), 16_000)
     daemon = processes.daemon("listen", "--device", "cpu", env=pulse.environment)
     daemon.watcher.wait(state="listening")
-    pulse.play(scene)
+    pulse.play(processes.folder / "scene.wav")
     time.sleep(2)
     percent, megabytes = load_of(daemon.pid, 45)
     torch_loaded = "libtorch" in Path(f"/proc/{daemon.pid}/maps").read_text()
@@ -38,6 +38,26 @@ def microphone(processes: Processes, pulse: Pulse) -> None:
     daemon.wait()
     print(f"SIGTERM to exit, with that server still frozen: {time.perf_counter() - began:.2f} s")
     pulse.process.send_signal(signal.SIGCONT)
+
+
+def with_everything(processes: Processes, pulse: Pulse) -> None:
+    """Alerts through Apprise, clips, and the page, though nobody has it open."""
+    with Receiver() as receiver:
+        notify = receiver.url.replace("http", "json", 1)
+        options = "--device", "cpu", "--web", "0", "--notify", notify
+        daemon = processes.daemon(
+            "listen", *options, config="clips.enabled = true", env=pulse.environment
+        )
+        daemon.watcher.wait(state="listening")
+        playing = pulse.play(processes.folder / "scene.wav")
+        time.sleep(2)
+        percent, megabytes = load_of(daemon.pid, 45)
+        print(
+            f"with alerts, clips and the page: {percent:.1f}% of a core, {megabytes:.0f} MB, "
+            f"{len(receiver.taken)} alerts"
+        )
+        daemon.terminate()
+        playing.kill()
 
 
 def start_and_stop(processes: Processes, pulse: Pulse) -> None:
@@ -84,9 +104,12 @@ def latency(processes: Processes) -> None:
 
 
 def main() -> None:
+    os.environ["no_proxy"] = "*"
     with scratch_processes() as processes, Pulse(processes) as pulse:
         pulse.start()
+        soundfile.write(processes.folder / "scene.wav", np.tile(demo_scene(), 2), 16_000)
         start_and_stop(processes, pulse)
+        with_everything(processes, pulse)
         microphone(processes, pulse)
         latency(processes)
 

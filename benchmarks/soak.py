@@ -1,7 +1,8 @@
-"""A day of audio through the daemon, with a stalled subscriber and a restarting broker."""
+"""A day of audio with alerts and the page on, a stalled subscriber and a restarting broker."""
 
 import argparse
 import json
+import os
 import sys
 from collections import Counter
 
@@ -11,32 +12,43 @@ import zmq
 from benchmarks.measuring import scratch_processes
 from streamsed.synthesis.demo import DURATION_S, demo_scene
 from tests.support import sounds
-from tests.support.servers import Broker
+from tests.support.pages import attach_page
+from tests.support.processes import until
+from tests.support.servers import Broker, Receiver
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=24)
     hours, scene, megabytes = parser.parse_args().hours, sounds.pcm(demo_scene()), []
+    os.environ["no_proxy"] = "*"
     with (
         scratch_processes() as processes,
+        Receiver() as receiver,
         Broker(processes) as broker,
         zmq.Context.instance().socket(zmq.SUB) as stalled,
     ):
         broker.start()
         with (printed := processes.folder / "events.jsonl").open("w") as output:
-            daemon = processes.piped_daemon("--mqtt", broker.url, "--device", "cpu", stdout=output)
+            options = "--mqtt", broker.url, "--device", "cpu", "--web", "0"
+            config = f'alerts.hub.webhook = "{receiver.url}"'
+            daemon = processes.piped_daemon(*options, config=config, stdout=output)
+        attach_page(daemon)
         stalled.rcvhwm, stalled.rcvbuf, stalled.linger = 1, 4096, 0
         stalled.subscribe("")
         stalled.connect(daemon.endpoint)
         for hour in range(hours):
-            for _ in range(-(-3600 // DURATION_S)):
+            receiver.status = 503 if hour % 6 == 2 else 200
+            for number in range(-(-3600 // DURATION_S)):
                 daemon.feed(scene)
+                assert number % 10 or daemon.ask("/").status == 200
             megabytes.append(psutil.Process(daemon.pid).memory_info().rss / 1e6)
             print(f"hour {hour + 1}: {megabytes[-1]:.1f} MB", flush=True)
             if hour % 2:
                 broker.kill()
                 broker.start()
+        receiver.status = 200
+        until(lambda: len(receiver.taken) >= len(daemon.watcher.all(type="onset")))
         daemon.stdin.close()
         code = daemon.wait()
         daemon.watcher.wait(state="ended")
@@ -61,7 +73,10 @@ def main() -> None:
             f"{name}: {onsets.total()} onsets, {offsets.total()} offsets, paired one to "
             f"one: {paired}"
         )
-    sys.exit(0 if paired and growth <= 0.1 and not code else 1)
+    alerted = Counter(body["id"] for body in receiver.taken)
+    lost = len(onsets.keys() - alerted.keys())
+    print(f"alerts: {len(alerted)} taken, {lost} lost, {alerted.total() - len(alerted)} repeated")
+    sys.exit(0 if paired and not lost and growth <= 0.1 and not code else 1)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,8 @@ def test_a_steadily_wrong_rate_is_named_but_bursts_and_outages_are_not(pace, bur
 def test_a_layer_of_rules_outlasts_a_reload(home, tmp_path):
     (path := tmp_path / "c.toml").write_text("rules.knock.on = 0.7")
     applied = {}
-    control = Control(gather(path, labels="knock,beep"), ["hall", "yard"], applied.__setitem__)
+    settings = gather(path, labels="knock,beep")
+    control = Control(settings, ["hall", "yard"], lambda name, _, new: applied.update({name: new}))
     control.set_layer("hall", "test", Selection(rules={"knock": Adjustment(gap_s=9)}))
     path.write_text("rules.knock.on = 0.8")
     control.reload()

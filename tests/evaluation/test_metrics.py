@@ -137,6 +137,7 @@ def test_a_model_and_its_saved_predictions_score_alike(tmp_path, alarm_wav):
     (tmp_path / "said.jsonl").write_text(run("detect", alarm_wav, "--format", "jsonl").stdout)
     command = ("evaluate", "--data", tmp_path / "truth.tsv", "--audio", alarm_wav.parent)
     report = json.loads(run(*command, "--format", "json").stdout)
+    del report["psds"]  # which needs scores
     assert (
         json.loads(
             run(*command, "--format", "json", "--predictions", tmp_path / "said.jsonl").stdout

@@ -38,10 +38,11 @@ def test_psds_equals_sed_scores_evals(seed):
     for _ in range(3):
         truth, scores = [], {}
         for label in "abc":
-            times = np.sort(rng.choice(600, 12, replace=False)).astype(float).reshape(-1, 2)
+            onsets = np.sort(rng.choice(29, 5, replace=False)) * 20.0 + rng.integers(8, size=5)
+            times = np.stack([onsets, onsets + rng.integers(3, 11, size=5)], 1)
             truth += [Span(label, *pair) for pair in times.tolist()]
             active = np.searchsorted(times.ravel(), edges_s[:-1] + 1) % 2
-            noise = np.convolve(rng.normal(0, 0.45, 300), np.ones(3), "same")
+            noise = np.convolve(rng.normal(0, 0.2, 300), np.ones(3), "same")
             scores[label] = (active + noise).round(1 + seed)  # rounding makes ties
         recordings.append(Scored(edges_s, scores, truth))
     expected = reference(

@@ -254,7 +254,8 @@ def test_audio_is_stored_only_on_request_and_with_its_pre_roll(processes, enable
     assert len(clips) == enabled
     if enabled:
         samples, rate = soundfile.read(clips[0])
-        assert np.argmax(np.abs(samples) > 0.05) / rate == pytest.approx(1.5, abs=0.25)
+        first_s = daemon.watcher.wait(type="onset")["onset"] - 1.5
+        assert first_s + np.argmax(np.abs(samples) > 0.05) / rate == pytest.approx(2, abs=0.01)
 
 
 def test_a_clip_is_on_disk_while_its_event_lasts(processes):
