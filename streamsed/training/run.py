@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def cpu_has_bfloat16() -> bool:
     """Elsewhere it is emulated, and slower than float32."""
-    flags = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot tell
+    # Older versions cannot tell.
+    flags: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(flags.get("avx512_bf16") or flags.get("amx_bf16"))
 
 
