@@ -1,6 +1,5 @@
 """`detect` against the plain design and a stand-in for YAMNet; long files; several files."""
 
-import io
 import os
 import tempfile
 import time
@@ -51,12 +50,10 @@ def yamnet_stand_in() -> Callable[[], object]:
     )
     window = torch.randn(1, 1, 96, 64)
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network, (window,), graph := io.BytesIO(), input_names=["x"], dynamo=False
-        )
+        program = torch.onnx.export(network.eval(), (window,), input_names=["x"], verbose=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph.getvalue(), options)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
     return lambda: session.run(None, {"x": window.numpy()})
 
 

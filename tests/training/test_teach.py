@@ -71,7 +71,7 @@ def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
 
 
 def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
-    toy = sounds.pulses(3, 3600, 0.25)
+    toy = sounds.pulses(5, 2600, 0.25)
     mistaken = write(tmp_path, "toy.wav", (1, toy))
     scene = write(
         tmp_path,
