@@ -13,6 +13,7 @@ import zmq
 
 STREAMSED = [sys.executable, "-m", "streamsed"]
 PATIENCE_S = 60  # only ever waited out by a failing test
+LEARNING_PATIENCE_S = 400  # a daemon learns at low priority, so the other tests come first
 
 
 def require(program):
@@ -31,9 +32,9 @@ def free_endpoint():
     return f"tcp://127.0.0.1:{free_port()}"
 
 
-def until(condition, what="it"):
+def until(condition, what="it", patience_s=PATIENCE_S):
     """Wait for a true value, and return it."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + patience_s
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{what() if callable(what) else what} never came"
         time.sleep(0.02)

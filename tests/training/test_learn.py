@@ -15,7 +15,7 @@ from streamsed.outputs.clips import ClipSettings
 from streamsed.reviews.learnt import LearntModels
 from streamsed.reviews.store import Review, Reviews
 from tests.support import sounds
-from tests.support.processes import run, until
+from tests.support.processes import LEARNING_PATIENCE_S, run, until
 
 
 def add_review(number, sound, **fields):
@@ -58,7 +58,11 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
     (folder / "model.json").write_text(json.dumps(spec))
     daemon = processes.piped_daemon("--model", folder, "--labels", "washer,knock")
     assert list(daemon.watcher.all(type="status")[0]["labels"]) == ["knock"]
-    until(lambda: "washer" in daemon.watcher.next(type="status")["labels"], daemon.log)
+    until(
+        lambda: "washer" in daemon.watcher.next(type="status")["labels"],
+        daemon.log,
+        LEARNING_PATIENCE_S,
+    )
 
     models = LearntModels(ClipSettings().path, load_model(folder))
     learnt = models.model()

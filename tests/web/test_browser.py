@@ -6,7 +6,7 @@ from streamsed.outputs.clips import ClipSettings
 from streamsed.reviews.store import Reviews
 from tests.support import sounds
 from tests.support.pages import launch_browser, with_page
-from tests.support.processes import PATIENCE_S, until
+from tests.support.processes import LEARNING_PATIENCE_S, PATIENCE_S, until
 
 api = pytest.importorskip("playwright.sync_api")
 expect = api.expect
@@ -75,7 +75,9 @@ def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, pag
 
     page.get_by_role("link", name="Learning").click()
     page.get_by_role("button", name="Learn from the reviews").click()
-    expect(page.get_by_text("Right on 2 of 2 reviewed clips; 0 before.")).to_be_visible()
+    expect(page.get_by_text("Right on 2 of 2 reviewed clips; 0 before.")).to_be_visible(
+        timeout=1000 * LEARNING_PATIENCE_S
+    )
     until(lambda: "washer" in labels())
     daemon.hear(sounds.scene(9, (3, 0.5 * sounds.tune()), seed=7), "washer")
     daemon.communicate()
