@@ -19,26 +19,30 @@ class Cost(NamedTuple):
     cpu_s: float
     peak_mb: float
     code: int
+    printed: str
 
 
 def cost_of(*arguments: object) -> Cost:
     """Run one streamsed command."""
     started, peak_kb = time.perf_counter(), 0
-    process = subprocess.Popen(
-        [*STREAMSED, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    # Not rusage's peak, which a child inherits from this process.
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
-        peak_kb = int(status.split()[0]) if status else peak_kb
-        time.sleep(0.01)
-    process.returncode = os.waitstatus_to_exitcode(ended[1])
-    return Cost(
-        time.perf_counter() - started,
-        ended[2].ru_utime + ended[2].ru_stime,
-        peak_kb * 1024 / 1e6,
-        process.returncode,
-    )
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(
+            [*STREAMSED, *map(str, arguments)], stdout=output, stderr=subprocess.DEVNULL
+        )
+        # Not rusage's peak, which a child inherits from this process.
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
+            peak_kb = int(status.split()[0]) if status else peak_kb
+            time.sleep(0.01)
+        process.returncode = os.waitstatus_to_exitcode(ended[1])
+        output.seek(0)
+        return Cost(
+            time.perf_counter() - started,
+            ended[2].ru_utime + ended[2].ru_stime,
+            peak_kb * 1024 / 1e6,
+            process.returncode,
+            output.read(),
+        )
 
 
 def load_of(pid: int, duration_s: float) -> tuple[float, float]:

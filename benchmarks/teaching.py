@@ -4,6 +4,7 @@ Without --scoreboard it runs on held-out training recordings alone, which is how
 """
 
 import argparse
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -44,6 +45,7 @@ class Classroom:
 
     def __init__(self, model: str, folder: Path) -> None:
         self.model, self._folder, self.costs = model, folder, []
+        self.predicted_false_per_hour: dict[str, int] = {}
 
     def teach(self, name: str, examples: Iterable[np.ndarray]) -> None:
         files = []
@@ -57,6 +59,8 @@ class Classroom:
             print(f"{name} was refused, and counts as finding nothing")
         else:
             self.model = str(self._folder / name)
+            predicted = re.search(r"to expect: about (\d+)", self.costs[-1].printed)
+            self.predicted_false_per_hour[name] = int(predicted[1]) if predicted else 0
 
     def score(self, scapes: Iterable[Soundscape], names: list[str]) -> dict[str, EventCounts]:
         model = load_model(self.model)
@@ -182,14 +186,17 @@ def main() -> None:
                 name: (counts := plays(name, takes)).found / counts.events
                 for name, takes in test.items()
             }
+            predicted = {name: classroom.predicted_false_per_hour.get(name, 0) for name in test}
             for name, recall in recalls.items():
                 print(
                     f"{name:15} {test[name][0][0].sound:15} {len(test[name]):3} recordings  "
-                    f"found {recall:4.0%}  {false[name].false:3} false an hour"
+                    f"found {recall:4.0%}  {false[name].false:3} false an hour, "
+                    f"{predicted[name]} predicted"
                 )
             print(
                 f"{'mean':42} found {mean(recalls.values()):4.0%}  "
-                f"{mean(false[name].false for name in test):5.1f}\n"
+                f"{mean(false[name].false for name in test):5.1f}, "
+                f"{mean(predicted.values()):.1f} predicted\n"
             )
         print(
             f"teaching took up to {max(c.wall_s for c in classroom.costs):.0f} s and "

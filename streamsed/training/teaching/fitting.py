@@ -16,10 +16,10 @@ FOLDS = 5
 _HIDDEN = 24
 _STEPS = 900
 _DECAY = 2.0
-_NOISE = 0.8  # on the examples, in units of the negatives' spread
+_NOISE = 1.2  # on the examples, in units of the negatives' spread
 _SAME_KIND_SHARE = 0.12
 # Among the model's negatives, which are sounds back to back, and in the home's ordinary sound.
-_FALSE_ALARMS_PER_HOUR = 2.5, 0.5
+_FALSE_ALARMS_PER_HOUR = 1.1, 0.5
 
 
 class Fitted(NamedTuple):

@@ -9,7 +9,7 @@ from streamsed.training.teaching.fitting import Fitted, false_peaks, peaks
 from streamsed.training.teaching.lessons import Lesson
 from streamsed.training.teaching.negatives import Negatives
 
-_UNFAMILIAR = 2.0  # the trunk was trained on the negatives; new sounds fool a head this much more
+_UNFAMILIAR = 5.0  # the trunk was trained on the negatives; new sounds fool a head this much more
 _POOR_RECALL, _POOR_FALSE_ALARMS_PER_HOUR = 0.7, 8.0
 _RESEMBLING_SCORE = 0.3
 
