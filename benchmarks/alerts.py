@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.measuring import scratch_processes
+from streamsed.history.database import HistorySettings, connect
 from streamsed.messages import unix_time
 from tests.support import sounds
 from tests.support.processes import Processes, until
@@ -63,9 +64,12 @@ def report_kills(processes: Processes, kills: int) -> None:
         until(lambda: len(daemon.watcher.all(type="status")) > 4)
         daemon.communicate()
     taken = Counter(body["id"] for body in receiver.taken)
+    with contextlib.closing(connect(HistorySettings().file)) as history:
+        stored = {event for (event,) in history.execute("SELECT event FROM journal")}
     print(
-        f"{kills} kills, {len(published)} onsets on ZeroMQ, {len(taken)} alerts: "
-        f"{len(published - taken.keys())} lost, {taken.total() - len(taken)} repeated"
+        f"{kills} kills, {len(stored)} events in the journal: {len(stored - taken.keys())} lost, "
+        f"{taken.total() - len(taken)} repeated; {len(published - stored - taken.keys())} more "
+        "reached only ZeroMQ before the kill"
     )
 
 
@@ -75,6 +79,7 @@ def main() -> None:
     os.environ["no_proxy"] = "*"
     with scratch_processes() as processes:
         report_first_attempts(processes)
+    with scratch_processes() as processes:
         report_kills(processes, parser.parse_args().kills)
 
 

@@ -17,6 +17,13 @@ from tests.support.processes import until
 from tests.support.servers import Broker, Receiver
 
 
+def _alerted(receiver: Receiver) -> tuple[int, int]:
+    """How many events came singly, and how many in the summaries that follow an outage."""
+    bodies = {body["id"]: body for body in receiver.taken}.values()
+    summarised = (kind for body in bodies for kind in body.get("events", ()) if kind["label"])
+    return sum(body["type"] == "onset" for body in bodies), sum(k["count"] for k in summarised)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=24)
@@ -48,7 +55,7 @@ def main() -> None:
                 broker.kill()
                 broker.start()
         receiver.status = 200
-        until(lambda: len(receiver.taken) >= len(daemon.watcher.all(type="onset")))
+        until(lambda: sum(_alerted(receiver)) >= len(daemon.watcher.all(type="onset")))
         daemon.stdin.close()
         code = daemon.wait()
         daemon.watcher.wait(state="ended")
@@ -73,9 +80,10 @@ def main() -> None:
             f"{name}: {onsets.total()} onsets, {offsets.total()} offsets, paired one to "
             f"one: {paired}"
         )
-    alerted = Counter(body["id"] for body in receiver.taken)
-    lost = len(onsets.keys() - alerted.keys())
-    print(f"alerts: {len(alerted)} taken, {lost} lost, {alerted.total() - len(alerted)} repeated")
+    singly, summarised = _alerted(receiver)
+    lost = len(onsets) - singly - summarised
+    repeated = len(receiver.taken) - len({body["id"] for body in receiver.taken})
+    print(f"alerts: {singly} singly, {summarised} in summaries, {lost} lost, {repeated} repeated")
     sys.exit(0 if paired and not lost and growth <= 0.1 and not code else 1)
 
 
