@@ -83,7 +83,7 @@ def measure(count: int, device: str, duration_s: float) -> tuple[float, float]:
             ]
             print(
                 f"      20 s after all but 50 went away: worst lag {max(latest):.2f} s; "
-                f"it said: {'dropped' in daemon.log()}"
+                f"it said: {'too busy' in daemon.log()}"
             )
         radio.stop.set()
     return percent, lag_s

@@ -34,7 +34,9 @@ _DRAIN_S = 0.6  # these two keep an exit within 2 s
 _OUTPUTS_S = 0.9
 _LOSS_LINES: dict[Literal["dropped", "missed"], str] = {
     "dropped": "dropped {:.1f} s of audio from {}; if this goes on, the machine is too busy",
-    "missed": "{:.1f} s of audio from {} never arrived; if this goes on, check its connection",
+    # A capture thread that gets too little CPU cannot be told from a poor connection.
+    "missed": "{:.1f} s of audio from {} never arrived; if this goes on, the connection is poor "
+    "or the machine is too busy",
 }
 
 

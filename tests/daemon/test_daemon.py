@@ -161,6 +161,17 @@ def test_an_overloaded_daemon_drops_the_oldest_audio_says_so_and_recovers(
     assert "dropped" in caplog.text
 
 
+def test_audio_that_never_arrives_is_logged_with_both_of_its_causes(home, caplog):
+    def connection(stop):
+        yield from (sounds.hiss(1), Loss(3), sounds.hiss(1))
+        stop.wait()
+
+    daemon, _ = make_daemon(home, hall=Scripted(connection))
+    with running(daemon):
+        until(lambda: "3.0 s of audio from hall never arrived" in caplog.text)
+    assert "the connection is poor or the machine is too busy" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("part", "method", "name"),
     [(Slicer, "push_together", "feature"), (OnnxEngine, "step", "inference")],
