@@ -19,7 +19,7 @@ from streamsed.training.soundscapes import Palette, Take, pick
 
 ONSET_S, LENGTH_S, SCENE_S = 4, 24, 32
 
-_ALARMS = ("smoke_alarm", "clock_alarm", "buzzer", "rear_beeper")
+_ALARMS = ("smoke_alarm", "fire_alarm", "clock_alarm", "buzzer", "rear_beeper")
 _TELEPHONES = ("phone", "phone_ring", "telephone_ring")
 _WILDLIFE = ("chirping_birds", "bird_chirping", "crickets", "insects", "frog")
 
