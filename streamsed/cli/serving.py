@@ -1,6 +1,7 @@
 """What `listen`, `replay` and `demo` share: the daemon's signals, log and screen."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import signal
@@ -77,6 +78,7 @@ def _run(
             else:
                 log.info("%s", notice)
                 daemon.add_output(Printer(daemon.stop))
+            _return_freed_memory()
             daemon.run(assembled.may_begin, stay=bool(address) and not daemon.live)
         code = int(bool(daemon.failed_sources))
     except StreamsedError as error:
@@ -86,6 +88,12 @@ def _run(
     finally:
         log_blocked = not queued_log.finish(_LAST_LINES_S)
     return code, log_blocked or daemon.lingers or PORTAUDIO.hangs
+
+
+def _return_freed_memory() -> None:
+    """Loading the network frees twice the size of its weights, which glibc would keep for good."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _handle_signals(daemon: Daemon, on_terminal: bool) -> None:
