@@ -229,8 +229,9 @@ def test_both_teachers_are_distilled_and_left_out_of_the_model(data, tmp_path, c
         train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
         return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
 
-    alone = weights("alone", whisper=str(tmp_path / "missing"))
+    alone = weights("alone", whisper=str(tmp_path / "missing"), resnet=str(tmp_path / "missing"))
     assert "training without Whisper" in caplog.text
+    assert "training without the ResNet" in caplog.text
     for teacher in ("whisper", "resnet"):
         taught = weights(f"by {teacher}", **{teacher: str(tmp_path / teacher)}, resnet_epochs=1)
         assert taught.keys() == alone.keys()

@@ -1,6 +1,7 @@
 """The training loop for scenes: first any teacher, then the streaming network."""
 
 import copy
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +20,10 @@ from streamsed.training.scenes.mixer import Mixer, Scene
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
 from streamsed.training.scenes.validation import Validation
+from streamsed.training.teachers.loading import TeacherError
 from streamsed.training.teachers.resnet import ResNetTeacher
+
+log = logging.getLogger(__name__)
 
 _WARM_UP_SHARE = 0.04
 _MAX_WARM_UP_STEPS = 120
@@ -79,15 +83,19 @@ class Loop:
         assert isinstance(final, Network)
         return Fitted(final, validated.eval() if refit_epochs else final)
 
-    def _teacher(self) -> ResNetTeacher:
+    def _teacher(self) -> ResNetTeacher | None:
         recipe, teachers = self._recipe, self._training.teachers
         torch.manual_seed(recipe.seed)
-        network = ResNetTeacher(
-            teachers.resnet,
-            recipe.features.bands,
-            recipe.architecture.frames_per_slice,
-            len(self._labels),
-        )
+        try:
+            network = ResNetTeacher(
+                teachers.resnet,
+                recipe.features.bands,
+                recipe.architecture.frames_per_slice,
+                len(self._labels),
+            )
+        except TeacherError as error:
+            log.warning("training without the ResNet, so it will hear less well: %s", error)
+            return None
         batch_size = math.ceil(recipe.batch_size * _TEACHER_SHARE)
         schedule = Schedule(teachers.resnet_epochs, 0, _TEACHER_LEARNING_RATE, batch_size)
         teacher = self._train(network, schedule, "teacher-", None, {}, lambda *_: None)
@@ -126,6 +134,8 @@ class Loop:
         parallel = run.parallel(objective)
         for epoch in range(len(run.history), schedule.epochs):
             before_epoch(epoch, average.module)
+            if epoch >= self._recipe.epochs:  # it has not heard the recordings that now join
+                teacher = None
             # Seeded by epoch, so that a resumed run equals an unbroken one.
             rng = np.random.default_rng([self._recipe.seed, epoch, run.rank, *stage.encode()])
             torch.manual_seed(rng.integers(2**31))
