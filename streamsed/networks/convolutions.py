@@ -64,7 +64,10 @@ class TimeConvolution(nn.Conv2d):
             starts = range(0, reach + 1, self.dilation[0])
             joined = torch.cat([joined[:, :, start : start - reach or None] for start in starts], 3)
         weight = self.weight.permute(0, 2, 3, 1).flatten(1)
-        return functional.linear(joined, weight, self.bias).transpose(1, 3)
+        product = functional.linear(joined, weight, self.bias)
+        if self.training:  # the same numbers, with strides on which batch norm is quicker
+            return product.squeeze(1).unsqueeze(2).permute(0, 3, 1, 2)
+        return product.transpose(1, 3)
 
     def _with_history(self, rows: Tensor, stream: Stream | None, wait_rows: int) -> Tensor:
         if stream is None:
