@@ -85,23 +85,25 @@ def test_a_card_that_refuses_16_khz_mono_is_converted(home):
         assert until(lambda: heard.of("onset"))[0].label == "smoke_alarm"
 
 
-def test_a_late_card_is_found_by_name_and_costs_the_other_one_gap(home, monkeypatch):
+def test_a_late_card_is_found_by_name_and_costs_the_other_one_gap(home):
     """Cards get new numbers, and PortAudio sees new ones only when it restarts."""
-    monkeypatch.setattr(portaudio, "_FIRST_DISRUPTION_S", 2.0)
     backend = StubbornBackend("Built-in")
     system = portaudio.PortAudio(lambda: backend)
-    backend.plugged.insert(0, "USB")
     daemon, heard = make_daemon(
         home, inside=Microphone("built", None, system), late=Microphone("usb", None, system)
     )
+
+    def alarms(kind, source):
+        return [m for m in heard.of(kind) if (m.source, m.label) == (source, "smoke_alarm")]
+
     with running(daemon):
-        until(lambda: [onset for onset in heard.of("onset") if onset.source == "late"])
-        until(lambda: [onset.source for onset in heard.of("onset")].count("inside") == 2)
-    assert [offset.reason for offset in heard.of("offset") if offset.source == "inside"] == [
-        "gap",
-        "shutdown",
-    ]
-    assert backend.scans == 2
+        until(lambda: alarms("onset", "inside"))
+        scans = backend.scans
+        backend.plugged.insert(0, "USB")
+        system._disrupted_at -= portaudio._FIRST_DISRUPTION_S
+        until(lambda: alarms("onset", "late") and len(alarms("onset", "inside")) == 2)
+    assert [offset.reason for offset in alarms("offset", "inside")] == ["gap", "shutdown"]
+    assert backend.scans == scans + 1
     assert "offline" not in {
         status.state for status in heard.of("status") if status.source == "inside"
     }

@@ -67,7 +67,7 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
     assert until(lambda: events(client))[0]["event_type"] == "smoke_alarm"
     assert -60 < float(until(lambda: client.latest.get("streamsed/attic/hall/level"))) < -10
     becomes(client, "streamsed/attic/hall/availability", "offline")  # the pipe has stalled
-    assert client.latest[ALARM] == "OFF"
+    becomes(client, ALARM, "OFF")
 
     client.latest.clear()
     client.publish("homeassistant/status", "online")
