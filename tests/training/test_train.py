@@ -201,6 +201,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
     with pytest.raises(UsageError, match="another recipe"):
         train(msgspec.structs.replace(recipe, seed=1), recordings, tmp_path / "whole", "cpu")
     if name == "scenes":
+        train(recipe, without_test, tmp_path / "resumed", "cpu")  # with no epoch left to do
+        whole, resumed = (
+            (tmp_path / folder / "negatives.safetensors").read_bytes()
+            for folder in ("whole", "resumed")
+        )
+        assert whole == resumed
         for label in PITCHES:
             assert [
                 event.label

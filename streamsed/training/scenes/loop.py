@@ -81,6 +81,10 @@ class Loop:
 
         final = self._train(network, schedule, "", teacher, {"validated": validated}, before_epoch)
         assert isinstance(final, Network)
+        # Scenes are still drawn after this, also by a run that resumed with no epoch left.
+        if refit_epochs:
+            self._mixer.sampler.admit_held_out()
+        self._mixer.sampler.refresh()
         return Fitted(final, validated.eval() if refit_epochs else final)
 
     def _teacher(self) -> ResNetTeacher | None:
