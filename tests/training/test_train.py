@@ -224,8 +224,9 @@ def test_both_teachers_are_distilled_and_left_out_of_the_model(data, tmp_path, c
     )
     transformers.WhisperModel(whisper).save_pretrained(tmp_path / "whisper")
     transformers.WhisperFeatureExtractor().save_pretrained(tmp_path / "whisper")
+    # On AVX2, PyTorch crashes in the gradient of a strided 1x1 convolution of only 4 channels.
     resnet = transformers.ResNetConfig(
-        embedding_size=4, hidden_sizes=[4] * 4, depths=[1] * 4, layer_type="basic"
+        embedding_size=16, hidden_sizes=[16] * 4, depths=[1] * 4, layer_type="basic"
     )
     transformers.ResNetModel(resnet).save_pretrained(tmp_path / "resnet")
     changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
