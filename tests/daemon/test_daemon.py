@@ -150,7 +150,7 @@ def test_an_overloaded_daemon_drops_the_oldest_audio_says_so_and_recovers(
         yield sounds.hiss(100)
         released.set()
         until(lambda: heard.of("status")[-1].position >= 99)
-        yield sounds.alarm_scene()
+        yield sounds.alarm_scene()[: 7 * sounds.RATE]  # all of it would overflow the buffer again
         stop.wait()
 
     daemon, heard = make_daemon(home, hall=Scripted(connection, waits=False))
