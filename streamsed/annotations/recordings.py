@@ -1,7 +1,7 @@
 """What every kind of data set is read into."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,20 +40,25 @@ def labels_of(recordings: Iterable[Recording]) -> list[str]:
 
 
 def hold_out(
-    recordings: Sequence[Recording], share: float, seed: int
+    recordings: Sequence[Recording], share: float, seed: int, spared: Collection[str] = ()
 ) -> tuple[list[Recording], list[Recording]]:
-    """Split by group into (kept, held out), with about `share` of each category held out."""
+    """Split by group into (kept, held out), with about `share` of each category held out.
+
+    Nothing of the `spared` categories is held out.
+    """
     rng = np.random.default_rng(seed)
     sizes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for recording in recordings:
         sizes[recording.category][_group(recording)] += 1
     held: set[str] = set()
+    needed = {group for category in spared for group in sizes.pop(category, {})}
     for _, groups in sorted(sizes.items()):
         total = sum(groups.values())
         count = sum(size for group, size in groups.items() if group in held)
         for group in rng.permutation(sorted(groups)).tolist():
             most = max(1.5 * share * total, 1 if total > 2 else 0)
-            if count < share * total and group not in held and count + groups[group] <= most:
+            free = group not in held and group not in needed
+            if free and count < share * total and count + groups[group] <= most:
                 held.add(group)
                 count += groups[group]
     return (

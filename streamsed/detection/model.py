@@ -24,6 +24,7 @@ FORMAT = 2
 WINDOW_S = 10
 MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
+SMOKE_ALARM, CO_ALARM, ALARM = "smoke_alarm", "co_alarm", "alarm"
 
 SPEC_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -37,8 +38,9 @@ FILTERS_KEY = "mel_filters"
 _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
-# What raises a label: its sound, the same sound for several seconds, or one that comes back.
-Evidence = Literal["sound", "lasting", "recurring"]
+# What raises a label: its sound, the same sound for several seconds, one that comes back, or the
+# timing of a standard signal alone.
+Evidence = Literal["sound", "lasting", "recurring", "pattern"]
 
 
 class Traits(msgspec.Struct, frozen=True):
@@ -82,6 +84,15 @@ class Label(msgspec.Struct, frozen=True):
             raise ValueError(f"{self.name} needs a rule for each of {', '.join(SENSITIVITIES)}")
 
 
+# It needs no weights, so every model that has the smoke alarm gets it when it is loaded.
+_CO_LABEL = Label(
+    CO_ALARM,
+    dict.fromkeys(SENSITIVITIES, Rule(on=0.5, off=0.5)),
+    traits=Traits(urgent=True, device_class="carbon_monoxide"),
+    evidence="pattern",
+)
+
+
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     features: FeatureSettings
@@ -98,6 +109,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def traits(self) -> dict[str, Traits]:
         return {label.name: label.traits for label in self.labels}
+
+    @property
+    def as_stored(self) -> "Spec":
+        labels = tuple(label for label in self.labels if label.evidence != "pattern")
+        return msgspec.structs.replace(self, labels=labels)
 
     @property
     def slice_samples(self) -> int:
@@ -160,6 +176,8 @@ def load_model(name_or_path: str | Path) -> Model:
         for index, label in enumerate(spec.labels):
             if (label.taught or index >= spec.outputs) and f"{label.name}/output" not in taught:
                 raise ValueError(f"it has no weights for {label.name}")
+    if SMOKE_ALARM in spec.names and CO_ALARM not in spec.names:
+        spec = msgspec.structs.replace(spec, labels=(*spec.labels, _CO_LABEL))
     return Model(folder, spec, filters, taught)
 
 
@@ -201,7 +219,8 @@ def _sha256(path: Path) -> str:
 def write_spec(spec: Spec, folder: Path) -> None:
     """Seal the files that are in `folder`. Until this is done, it does not load as a model."""
     names = [name for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE) if (folder / name).exists()]
-    spec = msgspec.structs.replace(spec, sha256={name: _sha256(folder / name) for name in names})
+    checksums = {name: _sha256(folder / name) for name in names}
+    spec = msgspec.structs.replace(spec.as_stored, sha256=checksums)
     replace_file(
         folder / SPEC_FILE, msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n"
     )

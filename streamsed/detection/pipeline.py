@@ -86,6 +86,7 @@ class Pipeline:
 
     def reset(self) -> None:
         self._slicer.reset()
+        self._scorer.reset()
         self._restart(0)
 
     def run(
@@ -124,21 +125,23 @@ class Pipeline:
             self.heard_samples += job.block.sample_count
             tags = reading.tags() if self._tracker.needs_tags else reading.scores
             heard.readings.append(reading)
+            heard_s, levels = self.heard_samples / SAMPLE_RATE, reading.levels_dbfs
             heard.changes.extend(
-                self._tracker.push(
-                    reading.scores, tags, self.heard_samples / SAMPLE_RATE, reading.levels_dbfs
-                )
+                self._tracker.push(reading.scores, tags, heard_s, levels, reading.certain)
             )
         if job.end:
             heard.changes.extend(self._tracker.flush(job.end.reason))
+            if job.end.reason in ("gap", "source_lost"):
+                self._scorer.resume(job.end.resume_sample / SAMPLE_RATE)
+            else:
+                self._scorer.reset()
             self._restart(job.end.resume_sample)
         return Heard(heard.readings, heard.changes, self._tracker.lasted_s())
 
     def _restart(self, start_sample: int) -> None:
-        """All but the slicer, which another thread may already be feeding."""
+        """Not the slicer, which another thread may already be feeding."""
         self.heard_samples = start_sample
         self.engine.reset(self.slot)
-        self._scorer.reset(start_sample / SAMPLE_RATE)
         self._tracker.reset(start_sample / SAMPLE_RATE)
 
 

@@ -22,8 +22,11 @@ _EARLIER_S = 5.6  # a microwave's five beeps are over by then
 _NOW_S, _HEARD_S, _NETWORK_DELAY_S = 0.5, 1.6, 0.5
 _LAGS_S = (3.0, 6.5)  # some multiple of any standard signal's cycle is among them
 _ROWS_PER_SLICE = 4
-_UNLIKE = 0.1  # below this score, nothing is worth computing
+_LOWEST_SCORE = 0.1  # below this score, nothing is worth computing
 _PEAK_DB = 2.0
+_LOWEST_SIMILARITY = 0.6  # below this, the score is next to 0 anyway
+_CADENCE_STEP_S, _SHORTEST_PAUSE_S, _SHORTEST_REST_S = 0.04, 0.15, 1.3
+_RING_SHARE = 0.1  # of the loudest moments' power
 
 _CHIRP_SCORE = 0.15
 _LONGEST_CHIRP_S = 1.3  # as the network hears it
@@ -59,14 +62,24 @@ class Stage:
     def reset(self) -> None:
         self._scores: deque[float] = deque([0.0] * self._slices, self._slices)
         self._log_mel: deque[Floats] = deque(maxlen=self._slices)
+        self._is_new: deque[np.ndarray] = deque(maxlen=self._slices)
 
-    def push(self, scores: Floats, log_mel: Floats) -> Floats:
-        """The network's scores [slice] and the features [frame, band], to the label's scores."""
+    def skip(self, duration_s: float) -> None:
+        """Audio was lost. What was heard before a short gap still counts."""
+        if duration_s > self._KEPT_S:
+            self.reset()
+
+    def push(self, scores: Floats, log_mel: Floats, is_new: np.ndarray) -> Floats:
+        """From the network's scores [slice] to the label's.
+
+        `log_mel` is [frame, band], and `is_new` is a `RoomTone`'s [slice, band].
+        """
         results = np.zeros_like(scores)
         by_slice = log_mel.reshape(len(scores), -1, log_mel.shape[1]).copy()
         for index, score in enumerate(scores.tolist()):
             self._scores.append(score)
             self._log_mel.append(by_slice[index])
+            self._is_new.append(is_new[index])
             results[index] = self._score()
         return results
 
@@ -78,7 +91,7 @@ class Stage:
 
 
 class Lasting(Stage):
-    """High while a sound that the network knows is the same as it was some seconds ago."""
+    """High while a new sound that the network knows is the same as it was some seconds ago."""
 
     _KEPT_S, _SMOOTHING_S, _DELAY_S = WINDOW_S, 0.48, 6.2
     _THRESHOLDS: ClassVar = {"low": 0.75, "normal": 0.5, "high": 0.3}
@@ -99,25 +112,45 @@ class Lasting(Stage):
 
     def _score(self) -> float:
         self._unpeaked += 1
-        if self._scores[-1] < _UNLIKE > self._scores[-2]:
+        if max(self._scores[-1], self._scores[-2]) < _LOWEST_SCORE:
             return 0.0
         scores = np.array(self._scores, np.float32)
         logits = to_logits(scores).tolist()
-        likeness = min(
+        confidence = min(
             _mean_of_highest(logits[: -self._earlier], 2),
             _mean_of_highest(logits[-self._now :], 2),
             _mean_of_highest(logits, self._heard),
         )
-        if _sigmoid(likeness) < _UNLIKE:
+        if _sigmoid(confidence) < _LOWEST_SCORE:
             return 0.0
         # Each slice counts as much as the network, which answers late, then made of it.
         peaks = self._recent_peaks() * np.sqrt(scores[self._ahead].max(0))[:, None, None]
-        sameness = repetition(peaks.reshape(-1, peaks.shape[2]), self._lags)
+        similarity = repetition(peaks.reshape(-1, peaks.shape[2]), self._lags)
+        if similarity > _LOWEST_SIMILARITY and self._rings_like_a_telephone(peaks):
+            return 0.0
         # The surer the network, the less exactly the sound need repeat.
-        return _sigmoid(min(min(likeness, 2) + 20 * (sameness - 0.88), 3 * (likeness + 1)))
+        return _sigmoid(min(min(confidence, 2) + 20 * (similarity - 0.88), 3 * (confidence + 1)))
+
+    def _rings_like_a_telephone(self, peaks: Floats) -> bool:
+        """Its rings are single or double, and shorter than the rests between them."""
+        weights = peaks.sum((0, 1)) ** 2
+        power = 10 ** (np.array(self._log_mel)[..., 2:-2] / 10) @ weights
+        power = power.ravel()
+        frame_s = self._slice_s / len(self._log_mel[0])
+        # In short steps, so that a warble is not taken for pulses.
+        step = max(1, round(_CADENCE_STEP_S / frame_s))
+        power = power[len(power) % step :].reshape(-1, step).mean(1)
+        loud = np.flatnonzero(power > _RING_SHARE * np.percentile(power, 93))
+        times_s = loud * step * frame_s
+        pauses_s = np.diff(times_s)
+        rings = np.split(times_s, np.flatnonzero(pauses_s > _SHORTEST_REST_S) + 1)
+        pulses = max(1 + (np.diff(ring) > _SHORTEST_PAUSE_S).sum() for ring in rings)
+        longest_ring_s = max(ring[-1] - ring[0] for ring in rings)
+        return len(rings) > 1 and pulses < 3 and bool(pauses_s.max() > 0.8 * longest_ring_s)
 
     def _recent_peaks(self) -> Floats:
         new = _spectral_peaks(np.array(list(self._log_mel)[-self._unpeaked :]))
+        new *= np.array(list(self._is_new)[-self._unpeaked :])[:, None, 2:-2]
         if self._peaks is None:
             self._peaks = np.zeros((self._slices, *new.shape[1:]), np.float32)
         self._peaks, self._unpeaked = np.concatenate([self._peaks[len(new) :], new]), 0
@@ -174,6 +207,9 @@ class Recurring(Stage):
         super().reset()
         self._chirps: deque[_Chirp] = deque(maxlen=_MAX_CHIRPS)
         self._now_s, self._heard_slices = 0.0, 0
+
+    def skip(self, duration_s: float) -> None:
+        self._now_s += duration_s
 
     def _score(self) -> float:
         self._now_s += self._slice_s

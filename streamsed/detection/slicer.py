@@ -15,6 +15,7 @@ class Block(NamedTuple):
     valid: Floats  # [frame], 0 for the padding that drains a network's look-ahead
     levels_dbfs: Floats  # [slice], without that padding
     sample_count: int  # how much real audio it stands for
+    samples: Floats  # of the same slices as the levels
 
 
 class Slicer:
@@ -59,6 +60,7 @@ class Slicer:
             np.pad(block.valid, (0, padding)),
             block.levels_dbfs,
             len(rest),
+            block.samples,
         )
 
     def _cut(self, samples: Floats) -> Floats:
@@ -79,5 +81,6 @@ class Slicer:
         levels = level_dbfs(samples.reshape(len(cuts), -1, self._slice_samples))
         valid = np.ones(log_mel.shape[1], np.float32)
         return [
-            Block(log_mel[row], valid, levels[row], samples.shape[1]) for row in range(len(cuts))
+            Block(log_mel[row], valid, levels[row], samples.shape[1], samples[row])
+            for row in range(len(cuts))
         ]

@@ -28,12 +28,20 @@ class Change(NamedTuple):
     peak_dbfs: float | None = None
 
 
+class Certain(NamedTuple):
+    """A slice that needs no threshold, since it belongs to a recognised signal."""
+
+    lasted_s: float
+    longest_rest_s: float
+
+
 @dataclass(slots=True)
 class _Candidate:
     first: int  # slices
     last: int
     peak: float
     strong: bool = False
+    longest_rest_s: float = 0.0
     onset: Change | None = None
     peak_dbfs: float = SILENCE_DBFS
     pause_dbfs: float = SILENCE_DBFS  # the peak since `last`, which counts if the event goes on
@@ -98,6 +106,7 @@ class Tracker:
         tags: Floats,
         heard_s: float = math.inf,
         levels_dbfs: Floats | None = None,
+        certain: Mapping[tuple[int, int], Certain] = {},
     ) -> list[Change]:
         """Take [slice, label] of each. `heard_s` is where the audio ends, if within them."""
         levels = [SILENCE_DBFS] * len(scores) if levels_dbfs is None else levels_dbfs.tolist()
@@ -114,11 +123,13 @@ class Tracker:
                 if candidate:
                     candidate.pause_dbfs = max(candidate.pause_dbfs, levels[step])
                     candidate.peak_dbfs = candidate.pause_dbfs if is_heard else candidate.peak_dbfs
-                if is_heard and candidate and candidate.onset:
+                if is_heard and (sure := certain.get((step, column))):
+                    changes = self._accept(column, self._count + step, sure, heard_s)
+                elif is_heard and candidate and candidate.onset:
                     candidate.last = self._count + step
                     candidate.peak = max(candidate.peak, values[row + step])
                     continue
-                if is_heard:
+                elif is_heard:
                     recent = values[row + step + 1 - self._smoothing[column] : row + step + 1]
                     changes = self._hear(
                         column, self._count + step, recent, tags[step, column], heard_s
@@ -174,8 +185,23 @@ class Tracker:
         lasted_s = (index + 1 - candidate.first) * self._slice_s
         if not candidate.strong or lasted_s < rule.min_duration_s - 1e-6 or tag < rule.tag:
             return []
-        now_s = self._time_at(index, heard_s)
         began_s = self._start_s + candidate.first * self._slice_s + rule.onset_shift_s
+        return self._begin(column, began_s, self._time_at(index, heard_s))
+
+    def _accept(self, column: int, index: int, sure: Certain, heard_s: float) -> list[Change]:
+        candidate = self._open.setdefault(column, _Candidate(index, index, 1.0))
+        candidate.last, candidate.peak, candidate.strong = index, 1.0, True
+        candidate.longest_rest_s = sure.longest_rest_s
+        if candidate.onset or sure.lasted_s < self._rules[column].min_duration_s:
+            return []
+        first = max(0, index - self._first_level - self._slices(MAX_BACKDATING_S))
+        levels = self._levels_dbfs[first : index + 1 - self._first_level]
+        candidate.peak_dbfs = candidate.pause_dbfs = max(levels)
+        began_s = self._start_s + (index + 1) * self._slice_s - sure.lasted_s
+        return self._begin(column, began_s, self._time_at(index, heard_s))
+
+    def _begin(self, column: int, began_s: float, now_s: float) -> list[Change]:
+        candidate = self._open[column]
         onset_s = min(max(began_s, self._free_from_s[column]), now_s)
         candidate.onset = Change(
             self._labels[column],
@@ -188,7 +214,8 @@ class Tracker:
 
     def _miss(self, column: int, index: int, heard_s: float) -> list[Change]:
         candidate = self._open[column]
-        allowed = self._slices(self._rules[column].gap_s) if candidate.strong else 1
+        gap_s = max(self._rules[column].gap_s, candidate.longest_rest_s)
+        allowed = self._slices(gap_s) if candidate.strong else 1
         if index - candidate.last <= allowed:
             return []
         self._now_s = self._time_at(index, heard_s)
@@ -213,7 +240,7 @@ class Tracker:
 
     def _end_s(self, column: int, shifted: bool) -> float:
         end_s = self._start_s + (self._open[column].last + 1) * self._slice_s
-        return end_s + self._rules[column].offset_shift_s * shifted
+        return end_s + (self._rules[column].offset_shift_s if shifted else 0)
 
     def _time_at(self, index: int, heard_s: float) -> float:
         """How much audio it takes to score a slice."""

@@ -56,7 +56,8 @@ class LearntModels:
         # A shipped model's path changes with the installation.
         name = folder.name if folder.parent == shipped_folder("models").resolve() else str(folder)
         self.folder = clips / "learnt" / _digest(name.encode(errors="surrogateescape"))
-        self._file, self._base = self.folder / "state.json", _digest(msgspec.json.encode(base.spec))
+        self._file = self.folder / "state.json"
+        self._base = _digest(msgspec.json.encode(base.spec.as_stored))
 
     def stamp(self) -> int | None:
         """Changes whenever the state does."""

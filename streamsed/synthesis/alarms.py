@@ -111,6 +111,8 @@ def _swing(rng: Random, cycles: Signal) -> Signal:
 def _disc(rng: Random, pitch_hz: Signal, elapsed: Signal) -> Signal:
     pitch_hz = pitch_hz * (1 + log_uniform(rng, 2e-4, 8e-3) * wander(rng, len(pitch_hz), 60))
     tone = harmonics(pitch_hz, [1, log_uniform(rng, 0.003, 1)])
+    if rng.random() < 0.2:  # a rattling case smears the tone into a band
+        tone = tone * (1 + log_uniform(rng, 0.2, 2) * wander(rng, len(tone), rng.uniform(150, 900)))
     if rng.random() < 0.25:  # driven at a fraction of its resonance, or rattling at one
         tone = tone + log_uniform(rng, 0.01, 0.4) * harmonics(
             pitch_hz / rng.integers(2, 6), timbre(rng, rng.uniform(-0.5, 0.5), count=12)

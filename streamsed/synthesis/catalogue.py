@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamsed.audio.conditioning import Floats
-from streamsed.synthesis import acoustic, alarms, decoys, devices, doorbells
+from streamsed.synthesis import acoustic, alarms, decoys, devices, doorbells, telephones
 from streamsed.synthesis.recording import as_recorded
 from streamsed.synthesis.signals import Random, Signal
 
@@ -16,6 +16,7 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
         alarms.other_alarm,
         alarms.low_battery,
         doorbells.doorbell,
+        telephones.phone_ring,
         devices.beep,
         devices.alarm_clock,
         devices.siren,
@@ -32,6 +33,8 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
         decoys.thuds,
         decoys.motor,
         decoys.shrill,
+        decoys.tree_cricket,
+        decoys.whine,
         decoys.steady_noise,
     )
 }

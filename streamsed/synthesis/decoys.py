@@ -173,6 +173,29 @@ def shrill(rng: Random) -> Signal:
     return sound
 
 
+def tree_cricket(rng: Random, duration_s: float = 7) -> Signal:
+    """A pure tone at a smoke alarm's pitch, in trills of one pulse for each stroke of the wings."""
+    elapsed = times(duration_s)
+    strokes = elapsed * rng.uniform(28, 75) + 0.2 * wander(rng, len(elapsed), 2)
+    pitch_hz = rng.uniform(1900, 4600) * (1 - rng.uniform(0, 0.05) * (strokes % 1))
+    trill = harmonics(pitch_hz, [1, log_uniform(rng, 0.003, 0.1)])
+    trill = trill * np.abs(np.sin(np.pi * strokes)) ** rng.uniform(1, 4)
+    if rng.random() < 0.25:
+        return trill * np.exp(0.15 * wander(rng, len(elapsed), 2))
+    chirps = elapsed * rng.uniform(1.2, 4) + rng.uniform(0, 0.08) * wander(rng, len(elapsed), 2)
+    through = np.minimum(1, chirps % 1 / rng.uniform(0.25, 0.6))
+    song: Signal = trill * np.abs(np.sin(np.pi * through)) ** rng.uniform(0.3, 1.5)
+    return song
+
+
+def whine(rng: Random) -> Signal:
+    """A room's noise, with the steady tone of a charger or a pump in it."""
+    pitch_hz = np.full(len(times(7)), log_uniform(rng, 400, 7500))
+    tone = normalised(harmonics(pitch_hz, timbre(rng, rng.uniform(1, 5), count=6)))
+    mix: Signal = coloured_noise(rng, 7, rng.uniform(0, 2)) + log_uniform(rng, 0.1, 1.5) * tone
+    return mix
+
+
 def coloured_noise(rng: Random, duration_s: float, exponent: float) -> Signal:
     """Power falling as 1 / f ** exponent: 0 is white, 1 pink and 2 brown."""
     white = rng.standard_normal(len(times(duration_s)))

@@ -33,7 +33,7 @@ _TUNES: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
 
 def doorbell(rng: Random) -> Signal:
     """Struck bars and tubes, their electronic imitations, melodies, bells and buzzers."""
-    makes = {_chime: 0.55, _melody: 0.13, _electric_bell: 0.14, _buzzer: 0.13, _pulled_bell: 0.05}
+    makes = {_chime: 0.55, _melody: 0.11, _electric_bell: 0.13, _buzzer: 0.16, _pulled_bell: 0.05}
     return choose(rng, makes)(rng)
 
 
@@ -45,7 +45,7 @@ def _chime(rng: Random) -> Signal:
         (0, -3, -7): 0.07,
         (0, -4, -2, -9): 0.06,
         (0, -4, -2, -9, -9, -2, 0, -4): 0.05,
-        (0,): 0.04,
+        (0,): 0.06,
         (drop, 0): 0.03,
     }
     tune = choose(rng, tunes)
@@ -111,9 +111,9 @@ def _electric_bell(rng: Random) -> Signal:
 
 def _buzzer(rng: Random) -> Signal:
     """An armature that rattles at the mains' pace or its own, or an intercom's warble."""
-    held_s = log_uniform(rng, 0.3, 1.8)
+    held_s = rng.uniform(0.3, 2.2)
     elapsed = times(held_s)
-    if rng.random() < 0.25:
+    if rng.random() < 0.15:
         steps = np.floor(elapsed * log_uniform(rng, 12, 40)) % choose(rng, {2: 0.7, 3: 0.3})
         pitch_hz = log_uniform(rng, 500, 1300) * rng.uniform(1.12, 1.3) ** steps
         tone = harmonics(pitch_hz, timbre(rng, rng.uniform(0.5, 1.5), odd=True, count=12))

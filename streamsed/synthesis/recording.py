@@ -30,9 +30,9 @@ def as_recorded(signal: Signal, rng: Random) -> Signal:
     return signal
 
 
-def room(rng: Random) -> Signal:
+def room(rng: Random, longest_decay_s: float = 0.13) -> Signal:
     """An impulse response: the direct sound, then a tail whose highs die first."""
-    decay_s = log_uniform(rng, 0.02, 0.13)
+    decay_s = log_uniform(rng, 0.02, longest_decay_s)
     tail = arranged(
         [(0.004, burst(rng, decay_s, 60, 1500)), (0.004, burst(rng, decay_s * 0.6, 1500, 7000))]
     )

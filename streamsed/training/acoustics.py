@@ -24,7 +24,7 @@ def change_speed(samples: Floats, factor: float) -> Floats:
 def reverberate(samples: Floats, response: Floats) -> Floats:
     """Put a sound in a room without delaying it. The result is longer by the room's tail."""
     direct = int(np.argmax(np.abs(response) > 0.5 * np.abs(response).max()))
-    response = response[max(0, direct - 8) : direct + SAMPLE_RATE]
+    response = response[max(0, direct - 8) : direct + 2 * SAMPLE_RATE]
     return convolved(samples, response / np.linalg.norm(response)).astype(np.float32)
 
 

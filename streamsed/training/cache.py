@@ -21,9 +21,13 @@ def digest(key: object) -> str:
     return hashlib.sha256(msgspec.json.encode(key, enc_hook=str)).hexdigest()[:16]
 
 
+def cache_folder(name: str, key: object) -> Path:
+    return cache_root() / f"{name}-{digest(key)}"
+
+
 def cached_folder(name: str, key: object, build: Callable[[Path], None]) -> Path:
     """The folder that `build` fills for `key`. It appears whole or not at all."""
-    folder = cache_root() / f"{name}-{digest(key)}"
+    folder = cache_folder(name, key)
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.parent))

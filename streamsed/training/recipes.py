@@ -74,11 +74,7 @@ class LabelSettings(Settings, frozen=True):
 
 
 class Teachers(Settings, frozen=True):
-    """Each is a name on the Hugging Face hub, a folder, or empty for none."""
-
-    whisper: str = ""
-    resnet: str = ""
-    resnet_epochs: Count = 8
+    yamnet: str = ""  # the path of its TFLite file
 
 
 class SceneTraining(Settings, frozen=True):
@@ -97,7 +93,7 @@ class SceneTraining(Settings, frozen=True):
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
     left_out: tuple[str, ...] = ()  # data sets, by their folders' names, to validate on whole
-    refit_epochs: Annotated[int, Meta(ge=0)] = 0  # on every recording, once the rules are fitted
+    cooling_epochs: Count = 4  # after the recipe's `epochs`, at a falling learning rate
     pooled_sounds: tuple[str, ...] = ()  # finer classes whose recordings have nothing in common
     teachers: Teachers = Teachers()
     synthesised: tuple[Synthesised, ...] = ()

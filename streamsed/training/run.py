@@ -39,7 +39,7 @@ class Run:
             torch.cuda.set_device(self.device)
         self._on_card = self.device.type == "cuda"
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self._on_card)
-        self._identity = self._stage = ""
+        self._identity = ""
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> "Run":
@@ -96,13 +96,10 @@ class Run:
         self._scaler.step(optimiser)
         self._scaler.update()
 
-    def resume(self, identity: str, parts: dict[str, Any], stage: str = "") -> None:
-        """Load any checkpoint into `parts`. `identity` names the recipe and the data.
-
-        Each `stage` has files of its own, whose names begin with it.
-        """
-        self._identity, self._stage, self.history = identity, stage, []
-        path = self.folder / f"{stage}checkpoint.pt"
+    def resume(self, identity: str, parts: dict[str, Any]) -> None:
+        """Load any checkpoint into `parts`. `identity` names the recipe and the data."""
+        self._identity, self.history = identity, []
+        path = self.folder / "checkpoint.pt"
         if not path.exists():
             return
         try:
@@ -125,8 +122,8 @@ class Run:
         state = {name: part.state_dict() for name, part in parts.items()}
         draft = self.folder / "checkpoint.draft"
         torch.save({"identity": self._identity, "history": self.history, **state}, draft)
-        draft.replace(self.folder / f"{self._stage}checkpoint.pt")
-        (self.folder / f"{self._stage}history.json").write_text(json.dumps(self.history, indent=1))
+        draft.replace(self.folder / "checkpoint.pt")
+        (self.folder / "history.json").write_text(json.dumps(self.history, indent=1))
         summary = ", ".join(
             f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items()
         )

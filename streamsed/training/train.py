@@ -1,6 +1,7 @@
 """`streamsed train`: a recipe and recordings in, a model folder out."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,11 +21,13 @@ from streamsed.training.run import Run
 from streamsed.training.saving import save_model
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.packages import packaged_recordings
-from streamsed.training.scenes.trainer import train_on_scenes
+from streamsed.training.scenes.trainer import Split, train_on_scenes
 from streamsed.training.teaching.negatives import write_negatives
 from streamsed.training.weak_labels.trainer import train_on_recordings
 
 log = logging.getLogger(__name__)
+
+_PLENTY_OF_RECORDINGS = 100
 
 
 def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: str = "auto") -> None:
@@ -33,28 +36,15 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
     torch.set_flush_denormal(True)  # decayed weights would otherwise slow a CPU severalfold
     log_mel = LogMel(recipe.features, design_filters(recipe.features))
     with Run(out, device) as run:
-        kept = [recording for recording in recordings if recording.split == "train"]
-        held = [recording for recording in recordings if recording.split == "validation"]
-        stylised: list[Recording] = []
-        if recipe.scenes:
-            with run.one_per_machine_first():
-                packaged, stylised = packaged_recordings(recipe.scenes.packaged)
-                kept, held = cut_at_labels(kept) + packaged, cut_at_labels(held)
-        if not held:
-            left_out = recipe.scenes.left_out if recipe.scenes else ()
-            related = [recording for recording in kept if recording.data_set not in left_out]
-            unrelated = [recording for recording in kept if recording.data_set in left_out]
-            kept, held = hold_out(related, recipe.validation_share, recipe.seed)
-            held += unrelated
-        kept += stylised
-        if not labels_of(kept) or not held:
+        kept, held, unrelated = _split(recipe, recordings, run)
+        if not labels_of(kept) or not held + unrelated:
             raise UsageError(
                 "too few recordings to train and validate on; give at least three of each class"
             )
         log.info(
             "%d training and %d validation recordings, %d labels, on %s",
             len(kept),
-            len(held),
+            len(held + unrelated),
             len(labels_of(kept)),
             run.device,
         )
@@ -62,7 +52,9 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
             [_trajectory(recipe), [(recording.path.name, recording.labels) for recording in kept]]
         )
         if recipe.scenes:
-            trained = train_on_scenes(recipe, recipe.scenes, kept, held, log_mel, run, identity)
+            trained = train_on_scenes(
+                recipe, recipe.scenes, Split(kept, held, unrelated), log_mel, run, identity
+            )
         elif recipe.clips:
             trained = train_on_recordings(recipe, recipe.clips, kept, held, log_mel, run, identity)
     if trained is None:
@@ -79,15 +71,48 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
     log.info("wrote %s; try it with: streamsed listen --model %s", out, out)
 
 
+def _split(recipe: Recipe, recordings: Sequence[Recording], run: Run) -> Split:
+    kept = [recording for recording in recordings if recording.split == "train"]
+    given = [recording for recording in recordings if recording.split == "validation"]
+    if recipe.scenes is None:
+        if not given:
+            kept, given = hold_out(kept, recipe.validation_share, recipe.seed)
+        return Split(kept, given, [])
+    with run.one_per_machine_first():
+        packaged, stylised = packaged_recordings(recipe.scenes.packaged)
+        kept = _labelled(cut_at_labels(kept) + packaged, recipe)
+        given = _labelled(cut_at_labels(given), recipe)
+    left_out = recipe.scenes.left_out
+    unrelated = given + [recording for recording in kept if recording.data_set in left_out]
+    kept = [recording for recording in kept if recording.data_set not in left_out]
+    # False alerts are counted on held-out recordings, so some are held out in any case. A rare
+    # label keeps all of its own, if the unrelated recordings have it.
+    sizes = Counter(recording.category for recording in kept)
+    spared = [label for label in labels_of(unrelated) if sizes[label] < _PLENTY_OF_RECORDINGS]
+    kept, held = hold_out(kept, recipe.validation_share, recipe.seed, spared)
+    return Split(kept + stylised, held, unrelated)
+
+
+def _labelled(recordings: Sequence[Recording], recipe: Recipe) -> list[Recording]:
+    """A recording without a label gets the one that includes its finer class."""
+    labels = {sound: (name,) for name, table in recipe.labels.items() for sound in table.includes}
+    return [
+        msgspec.structs.replace(
+            recording, labels=recording.labels or labels.get(recording.sound, ())
+        )
+        for recording in recordings
+    ]
+
+
 def _trajectory(recipe: Recipe) -> Recipe:
     """What the steps so far depend on, so that a run can be prolonged or calibrated again."""
     tables = {name: table.for_training for name, table in recipe.labels.items()}
     tables = {name: table for name, table in tables.items() if table != LabelSettings()}
     recipe = msgspec.structs.replace(recipe, labels=tables)
-    if recipe.scenes and recipe.scenes.refit_epochs:
-        scenes = msgspec.structs.replace(recipe.scenes, refit_epochs=1)
-        return msgspec.structs.replace(recipe, epochs=1, scenes=scenes)
-    return msgspec.structs.replace(recipe, epochs=1) if recipe.clips else recipe
+    scenes = recipe.scenes and msgspec.structs.replace(
+        recipe.scenes, cooling_epochs=1, validation_minutes=1
+    )
+    return msgspec.structs.replace(recipe, epochs=1, scenes=scenes)
 
 
 def _check(recipe: Recipe, recordings: Sequence[Recording], out: Path) -> None:

@@ -89,7 +89,7 @@ def _peaks(
     smoothed = sliding_window_view(logits, slices, 1).mean(2)
     steady = np.maximum(smoothed, logits[:, slices - 1 :] - _SURE_MARGIN * table.smoothing_s)
     for minute, truth in zip(steady, truths, strict=True):
-        weight, wrong = _LEFT_OUT_WEIGHT if truth.left_out else 1, minute > _LOWEST_PEAK
+        weight, wrong = _LEFT_OUT_WEIGHT if truth.unrelated else 1, minute > _LOWEST_PEAK
         for span in [*truth.events, *truth.maybes]:
             if span.label == label:
                 rows = slice(

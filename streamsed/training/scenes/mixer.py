@@ -13,7 +13,7 @@ from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SOUNDING, UNSURE, Copy, Sound
 from streamsed.training.scenes.sampling import Sampler
 from streamsed.training.scenes.variation import Variation
-from streamsed.training.teachers.whisper import ROW_S
+from streamsed.training.scenes.yamnet import WINDOW_S
 
 NO_SOUND = -100  # what PyTorch's cross-entropy ignores
 
@@ -21,6 +21,8 @@ NO_SOUND = -100  # what PyTorch's cross-entropy ignores
 _HELD_SLICES = 2
 _RINGING_SLICES = 3
 _LASTING_CHANCE = 0.16
+_LOUD_CHANCE = 0.3
+_MAX_BOOST_DB = 42  # which takes the loudest sounds to 70 dB over the noise
 
 
 class Scene(NamedTuple):
@@ -28,7 +30,7 @@ class Scene(NamedTuple):
     targets: Floats  # [slice, label]
     weights: Floats  # [slice, label], 0 where the truth is not known
     sounds: np.ndarray  # [slice], the fine class in front
-    descriptions: Floats  # [slice, axis]: Whisper's of that sound, or zeros
+    descriptions: Floats  # [slice, axis]: the teacher's of that sound, or zeros
     placed: list[tuple[int, int, int]]  # (sound, first slice, end slice)
 
 
@@ -48,8 +50,8 @@ class Mixer:
         frames_per_slice: int,
     ) -> None:
         self.sampler = Sampler(sounds, training, labels)
-        described = [sound.description for sound in sounds if sound.description is not None]
-        self.description_axes = described[0].shape[1] if described else 0
+        description = sounds[0].copies[0].description
+        self.description_axes = 0 if description is None else description.shape[1]
         self.sound_names = sorted({sound.recording.sound for sound in sounds})
         self._sounds, self._training = sounds, training
         self._tables = list(labels.values())
@@ -103,14 +105,14 @@ class Mixer:
         return max(slices, 1 if track.start else 0)
 
     def _description(self, track: _Track, slices: np.ndarray) -> Floats | float:
-        """Of the last second before each slice, which is all that a causal network has heard."""
-        rows = self._sounds[track.sound].description
-        if rows is None:
+        """Of the window around each slice, and of the one half a window earlier."""
+        windows, origins = track.copy.description, track.copy.origins
+        if windows is None or origins is None:
             return 0.0
-        frames = np.maximum(0, slices * self._frames_per_slice - track.start)
-        now = (track.copy.start_s + frames * track.copy.frame_s) / ROW_S
-        recent = (now.astype(int)[:, None] - np.arange(3)).clip(0, len(rows) - 1)
-        summed: Floats = rows[recent].sum(1)
+        frames = (slices * self._frames_per_slice - track.start).clip(0, len(origins) - 1)
+        now = origins[frames] / self._frames_per_s / WINDOW_S
+        recent = (now[:, None] - [0, 0.5]).astype(int).clip(0, len(windows) - 1)
+        summed: Floats = windows[recent].sum(1)
         return summed
 
     def _background(self, rng: Random) -> tuple[int | None, Floats]:
@@ -132,6 +134,7 @@ class Mixer:
     def _tracks(self, rng: Random) -> list[_Track]:
         """Sounds one after another, at times over speech or music. Later tracks are in front."""
         tracks = []
+        boost_db = rng.uniform(0, _MAX_BOOST_DB) if rng.random() < _LOUD_CHANCE else 0
         if rng.random() < 0.15 and (sound := self.sampler.draw("chatter", rng)) is not None:
             tracks.append(self._track(sound, 0, self._frames, rng.uniform(3, 14), rng))
         empty = rng.random() >= 0.97
@@ -140,7 +143,7 @@ class Mixer:
             sound = self.sampler.draw("lasting" if rng.random() < 0.7 else "unlabelled", rng)
             if sound is not None:
                 start = max(0, int(rng.uniform(-2, 1.5) * self._frames_per_s))
-                level_db = rng.uniform(4, 32)
+                level_db = rng.uniform(4, 30) + boost_db
                 tracks.append(self._track(sound, start, None, level_db, rng))
                 empty = rng.random() < 0.5
         start = self._frames if empty else int(rng.uniform(-0.3, 1.2) * self._frames_per_s)
@@ -151,8 +154,10 @@ class Mixer:
                 start += int(self._frames_per_s)
                 continue
             start = max(0, start)
-            longest = min(self._frames - start, int(rng.uniform(1.3, 4.5) * self._frames_per_s))
-            tracks.append(self._track(sound, start, longest, rng.uniform(2, 28), rng))
+            length_s = rng.uniform(1.3, 4.5) if rng.random() < 0.85 else rng.uniform(0.6, 1.3)
+            longest = min(self._frames - start, int(length_s * self._frames_per_s))
+            level_db = rng.uniform(2, 28) + boost_db * min(1, rng.uniform(0.4, 2))
+            tracks.append(self._track(sound, start, longest, level_db, rng))
             pause = int(rng.uniform(-0.4, 0.9) * self._frames_per_s)
             start += max(10, len(tracks[-1].copy.power) + pause)
         return tracks
@@ -195,7 +200,7 @@ def _columns(
     """The labels that a recording is, and those that it is or may be."""
     known, possible = (
         {*recording.labels, recording.sound},
-        {*recording.labels, *recording.may_contain},
+        {*recording.labels, *recording.may_contain, recording.sound},
     )
     present, doubtful = [], []
     for column, (name, table) in enumerate(labels.items()):

@@ -7,18 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamsed.networks.convolutions import GatedConvolution
-from streamsed.networks.network import Network, Slices
+from streamsed.networks.network import Network
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer
 from streamsed.training.scenes.muon import Muon
-from streamsed.training.teachers.resnet import ResNetTeacher
 
 _POSITIVE_WEIGHT = 2.0
 _LINEAR_LOSS_WEIGHT = 0.3
 _TAG_LOSS_WEIGHT = 0.15
-_DESCRIPTION_LOSS_WEIGHT = 2.0
-_TEACHER_LOSS_WEIGHT = 1.5
-_TEACHER_TEMPERATURE = 2.0  # brings out which wrong labels the teacher finds less wrong
+_DESCRIPTION_LOSS_WEIGHT = 5.0
 _FAR_LOGIT = 30.0
 
 
@@ -35,26 +32,19 @@ class Batch(NamedTuple):
 class Objective(nn.Module):
     """A network with plain heads that help its trunk learn, and are dropped afterwards."""
 
-    def __init__(
-        self,
-        network: Network | ResNetTeacher,
-        labels: int,
-        mixer: Mixer,
-        training: SceneTraining,
-        teacher_width: int = 0,
-    ) -> None:
+    def __init__(self, network: Network, labels: int, mixer: Mixer, training: SceneTraining):
         super().__init__()
         self.network = network
-        self._widths = [labels, len(mixer.sound_names), mixer.description_axes, teacher_width]
+        self._widths = [labels, len(mixer.sound_names), mixer.description_axes]
         self.heads = nn.Linear(network.trunk_width, sum(self._widths))
         nn.init.constant_(self.heads.bias[:labels], -3.0)
         self._training = training
 
-    def forward(self, batch: Batch, teacher: Slices | None) -> tuple[Tensor, Tensor]:
-        """The loss, and the scores [scene, slice, label]. A teacher sees the first scenes."""
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the scores [scene, slice, label]."""
         log_mel, targets, weights, sounds, descriptions = batch
         slices = self.network(log_mel)
-        plain, fine, described, imitated = self.heads(slices.layer(-1)).split(self._widths, 2)
+        plain, fine, described = self.heads(slices.layer(-1)).split(self._widths, 2)
         emphasis = weights * (1 + (_POSITIVE_WEIGHT - 1) * targets)
         present = targets.amax(1)
         tag_logits = torch.logit(slices.tags(), eps=1e-5)
@@ -74,14 +64,6 @@ class Objective(nn.Module):
             + self._training.sound_loss_weight * sound_loss / sounds.numel()
             + _DESCRIPTION_LOSS_WEIGHT * _direction_loss(described, descriptions)
         )
-        if teacher is not None:
-            seen = len(teacher.logits)
-            soft = (teacher.logits.float() / _TEACHER_TEMPERATURE).sigmoid()
-            trunk = teacher.layer(-1).float()
-            loss = loss + _TEACHER_LOSS_WEIGHT * (
-                _slice_loss(slices.logits[:seen] / _TEACHER_TEMPERATURE, soft, weights[:seen])
-                + _direction_loss(imitated[:seen], trunk - trunk.mean((0, 1)))
-            )
         return loss, slices.logits.detach().sigmoid()
 
 

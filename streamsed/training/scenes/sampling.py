@@ -16,10 +16,8 @@ class Sampler:
     def __init__(
         self, sounds: Sequence[Sound], training: SceneTraining, labels: Mapping[str, LabelSettings]
     ) -> None:
-        self._training, self._sounds = training, sounds
-        self._held_out = np.array([sound.held_out for sound in sounds])
-        self._base = np.zeros(len(sounds))
-        self._base[~self._held_out] = _base_weights([s for s in sounds if not s.held_out])
+        self._training = training
+        self._base = _base_weights(sounds)
         self._labelled = np.array([bool(sound.recording.labels) for sound in sounds])
         self._background = np.array([sound.recording.kind == "background" for sound in sounds])
         tables = [labels.get(sound.recording.category, LabelSettings()) for sound in sounds]
@@ -27,10 +25,6 @@ class Sampler:
         self._lasting = np.array([table.lasting for table in tables])
         self.hardness = np.full(len(sounds), 0.1, np.float32)  # mean highest false score
         self.refresh()
-
-    def admit_held_out(self) -> None:
-        """They are drawn more often than the rest, to make up for the time that they missed."""
-        self._base = _base_weights(self._sounds) * np.where(self._held_out, 1.7, 1)
 
     def record(self, sound: int, false_score: float) -> None:
         self.hardness[sound] += 0.3 * (false_score - self.hardness[sound])

@@ -25,7 +25,7 @@ def validation_tables(
         "| Held out | Sensitivity | Macro F1 | False alerts an hour | Median delay |",
         "| --- | --- | --- | --- | --- |",
     ]
-    left_out = np.array([truth.left_out for truth in validation.truths])
+    left_out = np.array([truth.unrelated for truth in validation.truths])
     by_part = {}
     for part, chosen in (("Recordings", ~left_out), ("Whole data sets", left_out)):
         truths = [truth for truth, taken in zip(validation.truths, chosen, strict=True) if taken]

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,22 +14,21 @@ from streamsed.audio.conditioning import Floats
 from streamsed.detection.features import LogMel
 from streamsed.detection.model import Accuracy, Label
 from streamsed.detection.repetition import STAGES
+from streamsed.detection.room_tone import RoomTone
 from streamsed.errors import StreamsedError
 from streamsed.networks.capsules import CapsuleHead
 from streamsed.networks.network import Network
-from streamsed.training.cache import cache_root
 from streamsed.training.recipes import LabelSettings, Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
-from streamsed.training.scenes.bank import Sound, recorded_sounds, synthesised_sounds
+from streamsed.training.scenes.bank import Sound, Studio, prepared_sounds
 from streamsed.training.scenes.calibration import Scale, fit_rules, fit_scale
-from streamsed.training.scenes.loop import Loop
+from streamsed.training.scenes.loop import fit_network
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.scoring import scene_logits
 from streamsed.training.scenes.summary import validation_tables
 from streamsed.training.scenes.validation import Validation, validation_scenes
-from streamsed.training.teachers.loading import TeacherError
-from streamsed.training.teachers.whisper import recording_descriptions
+from streamsed.training.scenes.yamnet import Yamnet
 from streamsed.training.teaching.negatives import Sample
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,16 @@ _EXPERIMENTAL_F1 = 0.5
 _NEGATIVE_SCENES = 3000
 
 
+class Split(NamedTuple):
+    kept: list[Recording]  # the only ones that are trained on
+    held: list[Recording]  # from the same data sets
+    unrelated: list[Recording]  # from others
+
+
 def train_on_scenes(
     recipe: Recipe,
     training: SceneTraining,
-    kept: Sequence[Recording],
-    held: Sequence[Recording],
+    split: Split,
     log_mel: LogMel,
     run: Run,
     identity: str,
@@ -48,15 +54,17 @@ def train_on_scenes(
     """Only the leading process returns a result."""
     everyday = [name for name, table in recipe.labels.items() if table.everyday]
     with run.one_per_machine_first():
-        sounds = _sounds(kept, held, training, log_mel, recipe.seed, run)
-        validation = validation_scenes(held, training, everyday, log_mel, recipe.seed)
-    names = labels_of(sound.recording for sound in sounds if not sound.held_out)
+        sounds = _sounds(split.kept, training, log_mel, recipe.seed, run)
+        validation = validation_scenes(
+            split.held, split.unrelated, training, everyday, log_mel, recipe.seed
+        )
+    names = labels_of(sound.recording for sound in sounds)
     tables = {name: recipe.label(name) for name in names}
     mixer = Mixer(sounds, tables, training, log_mel, recipe.architecture.frames_per_slice)
-    network, validated = Loop(recipe, training, names, mixer, validation, run, identity).fit()
+    network = fit_network(recipe, training, names, mixer, validation, run, identity)
     if not run.leads:
         return None
-    scores = _calibrate(network, validated, validation, tables, recipe.slice_s)
+    scores = _calibrate(network, validation, tables, recipe.slice_s)
     fits = fit_rules(scores, validation.truths, tables, recipe.slice_s)
     synthesised = {entry.label for entry in training.synthesised}
     hours = len(validation.truths) / 60
@@ -91,13 +99,12 @@ def train_on_scenes(
 
 def _calibrate(
     network: Network,
-    validated: Network,
     validation: Validation,
     tables: dict[str, LabelSettings],
     slice_s: float,
 ) -> Floats:
     """Rescale `network`, and give the scores [minute, slice, label] that rules will meet."""
-    logits = scene_logits(validated, validation.log_mel)
+    logits = scene_logits(network, validation.log_mel)
     scale = Scale(np.ones(1, np.float32), np.zeros(1, np.float32))
     if isinstance(network.head, CapsuleHead) and network.architecture.learned_temperature:
         scale = fit_scale(logits, validation.truths, tables, slice_s)
@@ -106,13 +113,14 @@ def _calibrate(
     for column, table in enumerate(tables.values()):
         if table.evidence != "sound":
             for minute, log_mel in zip(scores, validation.log_mel, strict=True):
-                minute[:, column] = STAGES[table.evidence](slice_s).push(minute[:, column], log_mel)
+                levels_db = log_mel.reshape(len(minute), -1, log_mel.shape[1]).mean(1)
+                stage, is_new = STAGES[table.evidence](slice_s), RoomTone(slice_s).push(levels_db)
+                minute[:, column] = stage.push(minute[:, column], log_mel, is_new)
     return scores
 
 
 def _sounds(
     kept: Sequence[Recording],
-    held: Sequence[Recording],
     training: SceneTraining,
     log_mel: LogMel,
     seed: int,
@@ -122,30 +130,8 @@ def _sounds(
     skipped: list[str] = []
     responses = [recording for recording in kept if recording.kind == "room"]
     rooms = [samples for _, samples in readable_recordings(responses, "reading rooms", skipped)]
-    recordings = [
-        recording
-        for recording in [*kept, *(held if training.refit_epochs else ())]
-        if recording.kind != "room"
-    ]
-    sounds = recorded_sounds(recordings, rooms, training, log_mel, seed)
-    kept_paths, descriptions = {recording.path for recording in kept}, {}
-    if training.teachers.whisper:
-        # Those that are in the cache are the excerpts and the packages' sounds.
-        own = [
-            recording for recording in recordings if not recording.path.is_relative_to(cache_root())
-        ] or recordings
-        own.sort(key=lambda recording: recording.path)
-        try:
-            descriptions = recording_descriptions(training.teachers.whisper, own, kept_paths)
-        except TeacherError as error:
-            log.warning("training without Whisper, so it will hear less well: %s", error)
-    sounds = [
-        sound._replace(
-            held_out=sound.recording.path not in kept_paths,
-            description=descriptions.get(sound.recording.path),
-        )
-        for sound in sounds
-    ]
+    recordings = [recording for recording in kept if recording.kind != "room"]
+    sounds = prepared_sounds(recordings, training, Studio(rooms, log_mel, _teacher(training), seed))
     prepared = {sound.recording.path for sound in sounds}
     skipped += [
         f"{recording.path}: it is missing, unreadable or silent"
@@ -154,10 +140,18 @@ def _sounds(
     ]
     if run.leads:
         report_skipped(skipped, run.folder / "skipped.txt")
-    if not sounds:
+    if all(sound.synthetic_share for sound in sounds):
         raise StreamsedError(
             "none of the training recordings can be read; say where they are with --audio"
         )
-    return sounds + [
-        synthesised_sounds(entry, rooms, log_mel, seed) for entry in training.synthesised
-    ]
+    return sounds
+
+
+def _teacher(training: SceneTraining) -> Yamnet | None:
+    if not training.teachers.yamnet:
+        return None
+    try:
+        return Yamnet(Path(training.teachers.yamnet).expanduser())
+    except StreamsedError as error:
+        log.warning("training without a teacher, so it will hear less well: %s", error)
+        return None

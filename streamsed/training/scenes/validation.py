@@ -1,7 +1,7 @@
 """Long scenes of held-out recordings, on which training is watched and event rules are fitted."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import synthetic_recording
 from streamsed.training.soundscapes import Palette, Take, compose, pick
 
-_VERSION = 2
+_VERSION = 3
 _ENOUGH_RECORDINGS = 8
 
 
@@ -29,7 +29,8 @@ class Truth(msgspec.Struct):
     events: list[Span]
     maybes: list[Span]
     everyday: bool  # nothing in it should raise an alert
-    left_out: bool = False  # its sounds are from data sets that were left out whole
+    unrelated: bool = False  # its labelled sounds are from data sets that training never saw
+    half: int = 0  # the two halves share no sound, so that one can check a fit to the other
 
 
 class Validation(NamedTuple):
@@ -39,48 +40,20 @@ class Validation(NamedTuple):
 
 
 def validation_scenes(
-    recordings: Sequence[Recording],
+    held: Sequence[Recording],
+    unrelated: Sequence[Recording],
     training: SceneTraining,
     everyday: Sequence[str],
     log_mel: LogMel,
     seed: int,
 ) -> Validation:
-    """Every other minute has events of all labels, and the rest are everyday life.
-
-    A third of them are mixed from the data sets that were left out whole, if there are any.
-    """
-    real_counts = Counter(label for recording in recordings for label in recording.labels)
-    scarce = [
-        entry.label
-        for entry in training.synthesised
-        if entry.label and real_counts[entry.label] < _ENOUGH_RECORDINGS
-    ]
-    synthetic_counts = {label: max(2 * real_counts[label], 20) for label in scarce}
+    recordings = [*held, *unrelated]
 
     def build(folder: Path) -> None:
-        rng = np.random.default_rng([seed, 1])
-        takes = [
-            (recordings[index], samples)
-            for index, samples in readable_recordings(
-                recordings, "reading validation recordings", []
-            )
-        ]
-        unrelated = [take for take in takes if take[0].data_set in training.left_out]
-        takes = [take for take in takes if take[0].data_set not in training.left_out]
-        stages = [take for take in takes if take[0].kind != "event"]
-        for entry in training.synthesised:
-            count = synthetic_counts.get(entry.label, 0)
-            made = (synthesise(entry.sound, rng, recorded=True) for _ in range(count))
-            takes += [(synthetic_recording(entry), samples) for samples in made]
-        left_out_minutes = training.validation_minutes // 3 if unrelated else 0
         features, truths = [], []
-        for left_out, palette, minutes in (
-            (False, takes, training.validation_minutes - left_out_minutes),
-            (True, unrelated + stages, left_out_minutes),
-        ):
-            for samples, truth in _minutes(Palette(palette), minutes, everyday, rng):
-                features.append(log_mel.whole(samples))
-                truths.append(msgspec.structs.replace(truth, left_out=left_out))
+        for samples, truth in validation_minutes(held, unrelated, training, everyday, seed):
+            features.append(log_mel.whole(samples))
+            truths.append(truth)
         np.save(folder / "log_mel.npy", np.stack(features))
         (folder / "truths.json").write_bytes(msgspec.json.encode(truths, enc_hook=float))
 
@@ -89,32 +62,91 @@ def validation_scenes(
     ]
     key = [
         _VERSION,
-        recordings,
+        held,
+        unrelated,
         file_stamps(recordings),
         synthesised,
         training.validation_minutes,
-        training.left_out,
         everyday,
         log_mel.settings,
         seed,
     ]
     folder = cached_folder("validation", key, build)
     truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
-    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, real_counts)
+    counts = Counter(label for recording in recordings for label in recording.labels)
+    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, counts)
 
 
-def _minutes(
-    palette: Palette, count: int, everyday: Sequence[str], rng: Random
+def validation_minutes(
+    held: Sequence[Recording],
+    unrelated: Sequence[Recording],
+    training: SceneTraining,
+    everyday: Sequence[str],
+    seed: int,
 ) -> Iterator[tuple[Floats, Truth]]:
-    everyday_labels = [label for label in everyday if label in palette.labelled]
+    """Every other minute has events of all labels, and the rest are everyday life.
 
-    def draw(labels: list[str], labelled_share: float) -> Take:
-        if labels and (rng.random() < labelled_share or not palette.unlabelled):
-            return pick(palette.labelled[rng.choice(labels)], rng)
-        return pick(palette.unlabelled, rng)
+    Two thirds of the events are from the unrelated recordings, if there are any.
+    """
+    rng = np.random.default_rng([seed, 1])
+    takes, strangers = _read(held), _read(unrelated)
+    counts = Counter(label for recording, _ in takes + strangers for label in recording.labels)
+    stages = [take for take in takes + strangers if take[0].kind != "event"]
+    made = [
+        (synthetic_recording(entry), synthesise(entry.sound, rng, recorded=True))
+        for entry in training.synthesised
+        if entry.label and counts[entry.label] < _ENOUGH_RECORDINGS
+        for _ in range(20)
+    ]
+    halves = []
+    for own, foreign in zip(
+        _halves(takes, lambda recording: recording.group or str(recording.path)),
+        _halves(strangers, lambda recording: recording.data_set),
+        strict=True,
+    ):
+        both = Palette(own + foreign + stages)
+        halves.append((Palette(own + made + stages), Palette(foreign + stages), both))
+    for minute in progress(range(training.validation_minutes), "mixing validation scenes"):
+        half = minute // 2 % 2
+        related, strange, both = halves[half]
+        everyday_labels = [label for label in everyday if label in both.labelled]
+        if minute % 2 and (both.unlabelled or everyday_labels):
+            scape = compose(both, partial(_draw, both, everyday_labels, 0.25, rng), rng)
+            yield scape.samples, Truth([], scape.maybes, True, False, half)
+            continue
+        is_unrelated = bool(strange.labelled) and (minute // 4 % 3 < 2 or not related.labelled)
+        palette = strange if is_unrelated else related
+        scape = compose(palette, partial(_draw, palette, sorted(palette.labelled), 0.85, rng), rng)
+        yield scape.samples, Truth(scape.events, scape.maybes, False, is_unrelated, half)
 
-    for minute in progress(range(count), "mixing validation scenes"):
-        quiet = bool(minute % 2 and (palette.unlabelled or everyday_labels))
-        menu = (everyday_labels, 0.25) if quiet else (sorted(palette.labelled), 0.85)
-        scape = compose(palette, partial(draw, *menu), rng)
-        yield scape.samples, Truth([] if quiet else scape.events, scape.maybes, quiet)
+
+def _read(recordings: Sequence[Recording]) -> list[Take]:
+    readable = readable_recordings(recordings, "reading validation recordings", [])
+    return [(recordings[index], samples) for index, samples in readable]
+
+
+def _halves(takes: list[Take], origin: Callable[[Recording], str]) -> list[list[Take]]:
+    """The events, in two halves with about as much of each class. One origin stays together.
+
+    With too few origins to part, both halves are the whole.
+    """
+    events = [take for take in takes if take[0].kind == "event"]
+    by_origin = defaultdict(list)
+    for take in events:
+        by_origin[origin(take[0])].append(take)
+    totals = Counter(recording.category for recording, _ in events)
+    halves: list[list[Take]] = [[], []]
+    surplus: dict[str, float] = defaultdict(float)  # the first half's lead, as a share of a class
+    for members in sorted(by_origin.values(), key=len, reverse=True):
+        lead = sum(surplus[r.category] / totals[r.category] for r, _ in members)
+        half = int(lead > 0) if lead else int(len(halves[0]) > len(halves[1]))
+        halves[half] += members
+        for recording, _ in members:
+            surplus[recording.category] += (-1 if half else 1) / totals[recording.category]
+    return halves if len(by_origin) >= _ENOUGH_RECORDINGS else [events, events]
+
+
+def _draw(palette: Palette, labels: list[str], labelled_share: float, rng: Random) -> Take:
+    if labels and (rng.random() < labelled_share or not palette.unlabelled):
+        return pick(palette.labelled[rng.choice(labels)], rng)
+    return pick(palette.unlabelled, rng)

@@ -14,6 +14,7 @@ class Variation:
     def __init__(self, log_mel: LogMel, band_masks: int) -> None:
         self._log_mel, self._band_masks = log_mel, band_masks
         self._tail_frames = int(0.6 * SAMPLE_RATE / log_mel.settings.hop_samples)
+        self._echo_frames = int(1.5 * SAMPLE_RATE / log_mel.settings.hop_samples)
         self._heights = np.linspace(0, 1, log_mel.settings.bands, dtype=np.float32)
         orders = np.arange(1, _RIPPLES + 1, dtype=np.float32)
         self._ripples = np.cos(np.pi * orders[:, None] * self._heights)
@@ -33,7 +34,8 @@ class Variation:
         else:
             beginnings = loud[np.diff(loud, prepend=-9) > 1]
             first = max(0, rng.choice(beginnings) - rng.integers(2, 12))
-        end = min(len(power), loud[-1] + self._tail_frames)
+        tail = self._tail_frames if rng.random() < 0.75 else self._echo_frames
+        end = min(len(power), loud[-1] + tail)
         pace = np.exp(rng.uniform(-0.18, 0.18))
         if looped:
             rows = (first + pace * np.arange(longest)).astype(int)
@@ -48,13 +50,8 @@ class Variation:
         shifted = np.arange(part.shape[1]) + rng.uniform(-1, 1)
         bands = shifted.clip(0, part.shape[1] - 1).round().astype(int)
         gains = self.colour(rng, 2.5) * self.band_limit(rng, 0.2, 0.15)
-        varied = Copy(
-            self._reshaped(part[:, bands], rng) * gains,
-            activity[rows],
-            copy.start_s + first * copy.frame_s,
-            copy.frame_s * pace,
-        )
-        return varied, bool(midway)
+        part = self._reshaped(part[:, bands], rng) * gains
+        return Copy(part, activity[rows], copy.description, rows), bool(midway)
 
     def _reshaped(self, power: Floats, rng: Random) -> Floats:
         """With other contrast, resonances and dynamics, so that nothing is learnt by heart."""

@@ -45,6 +45,8 @@ class Home(NamedTuple):
 def check_request(model: Model, name: str, refine: bool, out: Path) -> None:
     check_name("label", name)
     taken = {label.casefold(): label for label in [*model.spec.names, LOUD]}.get(name.casefold())
+    if any(label.name == name and label.evidence == "pattern" for label in model.spec.labels):
+        raise UsageError(f"{name} is found by its timing alone, and cannot be taught or corrected")
     if refine and name not in model.spec.names:
         raise UsageError(
             f"the model has no label {name!r} to refine; "

@@ -1,1 +1,0 @@
-"""Larger networks whose knowledge is distilled into the streaming one. They are never shipped."""
