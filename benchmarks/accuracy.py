@@ -9,17 +9,17 @@ import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
-from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.label_files import read_entries, recording_key
-from streamsed.annotations.recordings import Span
 from streamsed.audio.files import find_audio_files, read_file
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import Spec, load_model
+from streamsed.config.schema import SENSITIVITIES, Compute
 from streamsed.detection.pipeline import Pipeline, open_pipeline
-from streamsed.detection.rules import SENSITIVITIES, Rule
-from streamsed.detection.selection import resolve
-from streamsed.evaluation.event_counts import EventCounts
+from streamsed.detection.rulebook import resolve
+from streamsed.model.folder import Spec, load_model
+from streamsed.model.rules import Rule
 from streamsed.training.acoustics import telephone
+from streamsed.training.datasets.label_files import read_entries, recording_key
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.datasets.recordings import Span
+from streamsed.training.evaluation.event_counts import EventCounts
 from streamsed.training.scenes.calibration import count
 from streamsed.training.scenes.validation import Truth
 from streamsed.training.soundscapes import Palette, compose

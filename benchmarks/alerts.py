@@ -10,11 +10,12 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.measuring import scratch_processes
-from streamsed.history.database import HistorySettings, connect
+from streamsed.config.schema import HistorySettings
 from streamsed.messages import unix_time
-from tests.support import sounds
-from tests.support.processes import Processes, until
-from tests.support.servers import Receiver
+from streamsed.store.database import connect
+from testbed import sounds
+from testbed.processes import Processes, until
+from testbed.servers import Receiver
 
 _BANG = sounds.pcm(sounds.scene(1.6, (0.5, sounds.hiss(0.3, 0.2))))
 _PAUSE_S = 0.04

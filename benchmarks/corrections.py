@@ -9,23 +9,23 @@ import numpy as np
 import soundfile
 
 from benchmarks.lasting_scenes import in_room
-from streamsed.annotations.datasets import read_dataset
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_file
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import Model, load_model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import Event, Pipeline, open_pipeline
-from streamsed.detection.selection import resolve
-from streamsed.reviews.learnt import LearntModels
-from streamsed.reviews.store import Review, Reviews
-from streamsed.synthesis.signals import Random
-from streamsed.synthesis.sounders import STANDARD_SIGNALS, sounder
+from streamsed.detection.rulebook import resolve
+from streamsed.model.folder import Model, load_model
+from streamsed.model.learnt import LearntModels
+from streamsed.store.reviews import Review, Reviews
+from streamsed.teaching.examples import NamedAudio
+from streamsed.teaching.guard import WouldDeafenError
+from streamsed.teaching.learn import learn
+from streamsed.teaching.teach import Home, teach
 from streamsed.training.acoustics import change_speed
+from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
-from streamsed.training.teaching.examples import NamedAudio
-from streamsed.training.teaching.guard import WouldDeafenError
-from streamsed.training.teaching.learn import learn
-from streamsed.training.teaching.teach import Home, teach
+from streamsed.training.synthesis.signals import Random
+from streamsed.training.synthesis.sounders import STANDARD_SIGNALS, sounder
+from streamsed.units import SAMPLE_RATE, Floats
 
 _CONFUSERS, _REVIEWS, _MINUTES = 3, 10, 20
 

@@ -8,13 +8,13 @@ from statistics import mean
 import torch
 from msgspec.structs import replace
 
-from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.recordings import Recording
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import open_pipeline
-from streamsed.detection.selection import resolve
-from streamsed.evaluation import pairing, report
+from streamsed.detection.rulebook import resolve
+from streamsed.model.folder import load_model
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.datasets.recordings import Recording
+from streamsed.training.evaluation import pairing, report
 from streamsed.training.recipes import read_recipe
 from streamsed.training.train import train
 

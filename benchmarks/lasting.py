@@ -8,15 +8,22 @@ from statistics import median
 import numpy as np
 
 from benchmarks.lasting_scenes import LENGTH_S, ONSET_S, in_room, lasting_scenes
-from streamsed.annotations.datasets import read_dataset
-from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.files import read_file
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import Pipeline, open_pipeline
-from streamsed.detection.selection import resolve
-from streamsed.synthesis.signals import Random, arranged, faded, harmonics, log_uniform, times
+from streamsed.detection.rulebook import resolve
+from streamsed.model.folder import load_model
+from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.soundscapes import Palette, Take
+from streamsed.training.synthesis.signals import (
+    Random,
+    arranged,
+    faded,
+    harmonics,
+    log_uniform,
+    times,
+)
+from streamsed.units import SAMPLE_RATE
 
 _WANTED = {"cry": {"baby_cry"}, "running water": {"running_water"}}
 _ALARMS = {"alarm", "smoke_alarm"}

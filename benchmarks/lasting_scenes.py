@@ -5,17 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.synthesis.signals import Random, arranged, faded, harmonics, times
-from streamsed.synthesis.sounders import STANDARD_SIGNALS, hammered_bell, sounder
-from streamsed.training.acoustics import (
-    ENERGY_HOP,
-    at_level,
-    frame_power,
-    reverberate,
-    sounding,
-)
+from streamsed.training.acoustics import ENERGY_HOP, at_level, frame_power, reverberate, sounding
 from streamsed.training.soundscapes import Palette, Take, pick
+from streamsed.training.synthesis.signals import Random, arranged, faded, harmonics, times
+from streamsed.training.synthesis.sounders import STANDARD_SIGNALS, hammered_bell, sounder
+from streamsed.units import SAMPLE_RATE, Floats
 
 ONSET_S, LENGTH_S, SCENE_S = 4, 24, 32
 

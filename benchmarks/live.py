@@ -11,11 +11,11 @@ import soundfile
 import zmq
 
 from benchmarks.measuring import load_of, scratch_processes
-from streamsed.detection.model import load_model
-from streamsed.synthesis.demo import demo_scene
-from tests.support import sounds
-from tests.support.processes import STREAMSED, Processes, free_endpoint
-from tests.support.servers import Pulse, Receiver
+from streamsed.model.folder import load_model
+from streamsed.training.synthesis.demo import demo_scene
+from testbed import sounds
+from testbed.processes import STREAMSED, Processes, free_endpoint
+from testbed.servers import Pulse, Receiver
 
 
 def microphone(processes: Processes, pulse: Pulse) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.support.processes import STREAMSED, Processes
+from testbed.processes import STREAMSED, Processes
 
 
 class Cost(NamedTuple):

@@ -12,21 +12,21 @@ import soundfile
 import torch
 from msgspec.structs import replace
 
-from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.recordings import Recording, Span, hold_out
-from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.files import read_file
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import Spec, load_model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import finished, open_pipeline
-from streamsed.detection.rules import Rule
-from streamsed.detection.selection import resolve
+from streamsed.detection.rulebook import resolve
 from streamsed.detection.tracker import Tracker
-from streamsed.evaluation import metrics
-from streamsed.evaluation.metrics import Annotation
+from streamsed.model.folder import Spec, load_model
+from streamsed.model.rules import Rule
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.datasets.recordings import Recording, Span, hold_out
+from streamsed.training.evaluation import metrics
+from streamsed.training.evaluation.metrics import Annotation
 from streamsed.training.recipes import read_recipe
 from streamsed.training.soundscapes import Palette, compose, pick
 from streamsed.training.train import train
+from streamsed.units import SAMPLE_RATE
 
 # Long sounds, as DCASE's are: the paper's rule drops every event under 2 s.
 LABELS = ("baby_cry", "dog_bark", "music", "running_water", "siren", "speech")

@@ -7,15 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.annotations.datasets import read_dataset
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.detection.patterns import Patterns
-from streamsed.synthesis.recording import room
-from streamsed.synthesis.signals import Random, arranged, faded, harmonics, log_uniform, times
-from streamsed.synthesis.telephones import phone_ring
 from streamsed.training.acoustics import at_level, reverberate, telephone
+from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.soundscapes import Palette, compose, pick
+from streamsed.training.synthesis.recording import room
+from streamsed.training.synthesis.signals import (
+    Random,
+    arranged,
+    faded,
+    harmonics,
+    log_uniform,
+    times,
+)
+from streamsed.training.synthesis.telephones import phone_ring
+from streamsed.units import SAMPLE_RATE, Floats
 
 ONSET_S = 3.0
 CONDITIONS = ("measured room", "long echo", "clipped", "8 kHz mu-law", "speech", "linked alarms")

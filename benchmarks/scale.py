@@ -14,9 +14,9 @@ import soundfile
 from matplotlib.figure import Figure
 
 from benchmarks.measuring import load_of, scratch_processes
-from streamsed.synthesis.demo import demo_scene
-from tests.support import sounds
-from tests.support.processes import until
+from streamsed.training.synthesis.demo import demo_scene
+from testbed import sounds
+from testbed.processes import until
 
 BLOCK_S, PHASES = 0.16, 32
 

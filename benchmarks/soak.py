@@ -10,11 +10,11 @@ import psutil
 import zmq
 
 from benchmarks.measuring import scratch_processes
-from streamsed.synthesis.demo import DURATION_S, demo_scene
-from tests.support import sounds
-from tests.support.pages import attach_page
-from tests.support.processes import until
-from tests.support.servers import Broker, Receiver
+from streamsed.training.synthesis.demo import DURATION_S, demo_scene
+from testbed import sounds
+from testbed.pages import attach_page
+from testbed.processes import until
+from testbed.servers import Broker, Receiver
 
 
 def _alerted(receiver: Receiver) -> tuple[int, int]:

@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from benchmarks.measuring import cost_of
-from streamsed.networks.network import Network
-from streamsed.shipped import find_recipe
-from streamsed.synthesis.demo import demo_scene
+from streamsed.config.paths import find_recipe
+from streamsed.model.networks.network import Network
 from streamsed.training.recipes import read_recipe
+from streamsed.training.synthesis.demo import demo_scene
 
 YAMNET_LAYERS = [
     (64, 1),

@@ -15,14 +15,14 @@ import numpy as np
 import soundfile
 
 from benchmarks.measuring import cost_of
-from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.recordings import Recording, hold_out
 from streamsed.audio.files import find_audio_files, read_file
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import open_pipeline
-from streamsed.detection.selection import resolve
-from streamsed.evaluation.event_counts import EventCounts
+from streamsed.detection.rulebook import resolve
+from streamsed.model.folder import load_model
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.datasets.recordings import Recording, hold_out
+from streamsed.training.evaluation.event_counts import EventCounts
 from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
 
 # The unlabelled ESC-50 classes that are whole in the data, and two from the kitchen.

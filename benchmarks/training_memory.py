@@ -7,8 +7,8 @@ from pathlib import Path
 import soundfile
 
 from benchmarks.measuring import scratch_processes
-from streamsed.synthesis.demo import demo_scene
-from tests.support.processes import STREAMSED
+from streamsed.training.synthesis.demo import demo_scene
+from testbed.processes import STREAMSED
 
 CLIPS, CLASSES = 51_172, 17
 

@@ -5,11 +5,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamsed.client.subscription import subscribe, subscribe_async
     from streamsed.detection.detector import Detector, detect
     from streamsed.detection.pipeline import Event
     from streamsed.errors import StreamsedError
     from streamsed.messages import Offset, Onset
-    from streamsed.outputs.subscription import subscribe, subscribe_async
 
 # ONNX Runtime and the model hub's client read these when they are imported, and otherwise report
 # to their makers.
@@ -35,8 +35,8 @@ _MODULES = {
     "StreamsedError": "errors",
     "Offset": "messages",
     "Onset": "messages",
-    "subscribe": "outputs.subscription",
-    "subscribe_async": "outputs.subscription",
+    "subscribe": "client.subscription",
+    "subscribe_async": "client.subscription",
 }
 
 

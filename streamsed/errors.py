@@ -26,7 +26,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def some_of(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

@@ -48,7 +48,7 @@ class Edge(Envelope, kw_only=True, frozen=True):
     onset_time: str  # the same moment on the wall clock
     detected_at: Seconds  # how far the source had got when the onset was sure
     score: Score  # the highest so far
-    peak_dbfs: Decibels | None = None  # the level of the loudest slice so far
+    peak_dbfs: Decibels | None  # the level of the loudest slice so far
     late: bool = False
 
 
@@ -81,10 +81,10 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     level_dbfs: Decibels | None
     lag_s: Seconds
     dropped_s: Seconds
-    urgent: list[str] = []  # the labels that mean danger
-    paused: dict[str, str] = {}  # the labels that can raise nothing just now, each with its `Pause`
-    lasted_s: dict[str, Seconds] = {}  # by label: how long each active event has been heard for
-    journal: bool = False  # whether a subscriber can catch up
+    urgent: list[str]  # the labels that mean danger
+    paused: dict[str, str]  # the labels that can raise nothing just now, each with its `Pause`
+    lasted_s: dict[str, Seconds]  # by label: how long each active event has been heard for
+    journal: bool = True  # a subscriber can catch up
 
 
 class Page(msgspec.Struct, tag_field="type", tag="page", kw_only=True, frozen=True):

@@ -5,9 +5,9 @@ import pytest
 import soundfile
 from hypothesis import settings
 
-from streamsed.detection.model import load_model
-from tests.support import servers, sounds
-from tests.support.processes import Processes
+from streamsed.model.folder import load_model
+from testbed import servers, sounds
+from testbed.processes import Processes
 
 if not importlib.util.find_spec("torch"):  # the light install runs all the others
     collect_ignore = ["networks", "evaluation", "cli/test_extras.py"]

@@ -8,15 +8,15 @@ from datetime import tzinfo
 
 import msgspec
 
-from streamsed.alerts.http import DeliveryError
 from streamsed.alerts.notices import Notice
 from streamsed.alerts.planner import Planner, State
 from streamsed.alerts.senders import Sender
-from streamsed.alerts.settings import AlertSettings
-from streamsed.history.journal import Journal, Reader
-from streamsed.logs import RateLimitedLog
+from streamsed.config.schema import AlertSettings
 from streamsed.messages import Edge, Onset, Status
-from streamsed.outputs.output_queue import Item, Output
+from streamsed.plumbing.http import DeliveryError
+from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.plumbing.output import Item, Output
+from streamsed.store.journal import Journal, Reader
 
 log = logging.getLogger(__name__)
 

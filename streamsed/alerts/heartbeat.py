@@ -5,10 +5,10 @@ import math
 import time
 from collections.abc import Sequence
 
-from streamsed.alerts.http import DeliveryError, HttpTarget
-from streamsed.logs import RateLimitedLog
 from streamsed.messages import Status
-from streamsed.outputs.output_queue import Item, Output
+from streamsed.plumbing.http import DeliveryError, HttpTarget
+from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.plumbing.output import Item, Output
 
 log = logging.getLogger(__name__)
 

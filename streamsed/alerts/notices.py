@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from streamsed.hours import local_time
+from streamsed.config.hours import local_time
 from streamsed.messages import LATE_S, Onset, Status, iso_time, unix_time
-from streamsed.names import spoken
+from streamsed.plumbing.names import spoken
 
 _MAX_SUMMARY_LINES = 8
 

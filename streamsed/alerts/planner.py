@@ -6,8 +6,8 @@ from datetime import tzinfo
 import msgspec
 
 from streamsed.alerts.notices import Notice, Summary, add_to_summary, new_id
-from streamsed.alerts.settings import AlertSettings
-from streamsed.hours import within
+from streamsed.config.hours import within
+from streamsed.config.schema import AlertSettings
 from streamsed.messages import Offset, Onset, Status, unix_time
 
 _PERSONS_COOLDOWN_S = 60.0

@@ -10,10 +10,10 @@ from datetime import tzinfo
 
 import msgspec
 
-from streamsed.alerts.http import DeliveryError, HttpTarget
 from streamsed.alerts.notices import Notice
-from streamsed.alerts.settings import AlertSettings
+from streamsed.config.schema import AlertSettings
 from streamsed.messages import Onset
+from streamsed.plumbing.http import DeliveryError, HttpTarget
 
 _COMMAND_TIMEOUT_S = 60
 

@@ -4,8 +4,8 @@ import logging
 import re
 from typing import Any
 
-from streamsed.alerts.http import DeliveryError
 from streamsed.errors import UsageError, require_extra
+from streamsed.plumbing.http import DeliveryError
 
 # What gets through Do Not Disturb, by scheme. Each has its own word: for Pushover, `max` is quiet.
 _URGENT = {

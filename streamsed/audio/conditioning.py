@@ -8,13 +8,10 @@ import numpy.typing as npt
 import soxr
 
 from streamsed.errors import UsageError
+from streamsed.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE, SILENCE_DBFS, Floats
 
-SAMPLE_RATE = 16_000
-MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
-SILENCE_DBFS = -120.0
 
-Floats = npt.NDArray[np.float32]
 RawBlock = tuple[np.ndarray, int]  # samples [sample, channel], and their rate
 
 # Float files may pass full scale; beyond +40 dB a sample is damage, and would overflow when

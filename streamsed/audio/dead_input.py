@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.units import SAMPLE_RATE, Floats
 
 _LAST_BIT = 2**-15
 _LAST_BIT_POWER = 0.8 * _LAST_BIT**2  # -91 dBFS; resampling from 8 kHz doubles its density

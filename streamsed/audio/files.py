@@ -10,9 +10,10 @@ import numpy as np
 import soundfile
 
 from streamsed.audio import headers
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss, RawBlock, condition
+from streamsed.audio.conditioning import Loss, RawBlock, condition
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.errors import StreamsedError, UsageError, some_of
+from streamsed.units import SAMPLE_RATE, Floats
 
 log = logging.getLogger(__name__)
 

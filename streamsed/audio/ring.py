@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
 from streamsed.messages import Reason
+from streamsed.units import Floats
 
 _MAX_BREAKS = 64
 
@@ -78,7 +78,7 @@ class Ring:
             if self._closed:
                 return
             self._skipped += skipped
-            self.missed += skipped * (reason == "gap")
+            self.missed += skipped if reason == "gap" else 0
             self._append(reason)
         self._on_ready()
 

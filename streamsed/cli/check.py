@@ -3,7 +3,7 @@ import os
 import typer
 
 from streamsed.cli import options
-from streamsed.terminal import printable
+from streamsed.plumbing.escaping import printable
 
 
 def check(
@@ -16,10 +16,10 @@ def check(
 
     It really sends a test to each alert. The exit code is 1 if anything fails.
     """
-    from streamsed.audio.portaudio import PORTAUDIO
-    from streamsed.daemon.settings import gather
-    from streamsed.daemon.sources import choose_sources
+    from streamsed.audio.sources.choice import choose_sources
+    from streamsed.audio.sources.portaudio import PORTAUDIO
     from streamsed.daemon.trial import try_everything
+    from streamsed.detection.settings import gather
 
     settings = gather(config, live=True, mqtt=mqtt, notify=notify)
     failed = False

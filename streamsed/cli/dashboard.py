@@ -13,10 +13,10 @@ def dashboard(
     client_key: options.ClientKey = None,
 ) -> None:
     """Watch one or more running daemons."""
-    from streamsed.dashboard.screen import TOPICS, show
-    from streamsed.dashboard.state import DashboardState
+    from streamsed.client.dashboard.screen import TOPICS, show
+    from streamsed.client.dashboard.state import DashboardState
+    from streamsed.client.subscriber import Subscriber
     from streamsed.messages import DEFAULT_ENDPOINT
-    from streamsed.outputs.subscriber import Subscriber
 
     if not sys.stdout.isatty():
         raise UsageError("the dashboard needs a terminal; use `streamsed subscribe` for JSON lines")

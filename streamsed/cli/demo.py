@@ -16,11 +16,11 @@ def demo(
     threads: options.Threads = None,
 ) -> None:
     """Watch the model hear a synthesised scene. Needs no microphone."""
-    from streamsed.audio.playback import Playback
+    from streamsed.audio.sources.choice import NamedSource
+    from streamsed.audio.sources.playback import Playback
     from streamsed.cli.serving import serve
-    from streamsed.daemon.settings import gather
-    from streamsed.daemon.sources import NamedSource
-    from streamsed.synthesis.demo import demo_scene
+    from streamsed.detection.settings import gather
+    from streamsed.training.synthesis.demo import demo_scene
 
     settings = gather(
         None,

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from streamsed.cli import options
 from streamsed.errors import StreamsedError, UsageError, require_extra
-from streamsed.terminal import inert_cell, printable
+from streamsed.plumbing.escaping import inert_cell, printable
 
 if TYPE_CHECKING:
     from streamsed.detection.pipeline import Event
@@ -56,9 +56,9 @@ def detect(
 ) -> None:
     """Print the events in recordings, at full speed."""
     from streamsed.audio.files import expand_folders, read_blocks
-    from streamsed.daemon.settings import gather
     from streamsed.detection.batch import detect_files
     from streamsed.detection.scorer import Reading
+    from streamsed.detection.settings import gather
 
     files = expand_folders(paths)
     if len(files) > 1 and (plot or format == "audacity"):
@@ -82,7 +82,7 @@ def detect(
     )
     if plot:
         require_extra("matplotlib", "plot", "--plot")
-        from streamsed.plots.detection import check_plot_path, plot_detection
+        from streamsed.detection.plot import check_plot_path, plot_detection
 
         check_plot_path(plot)
         readings: list[Reading] = []
@@ -119,7 +119,7 @@ def _print(format: Format, file: Path, events: Sequence["Event"], first: bool) -
             for event in events
         ]
     elif format == "tsv":
-        lines = ["filename\tonset\toffset\tevent_label"] * first
+        lines = ["filename\tonset\toffset\tevent_label"] if first else []
         # With ./ in front, a name that a spreadsheet would run is still the file's path.
         name = printable(str(file) if inert_cell(str(file))[0] != "'" else f"./{file}")
         lines += [
@@ -128,8 +128,8 @@ def _print(format: Format, file: Path, events: Sequence["Event"], first: bool) -
     elif format == "audacity":
         lines = [f"{event.onset:.3f}\t{event.offset:.3f}\t{event.label}" for event in events]
     else:
-        lines = [""] * (not first) + [
-            printable(str(file)),
+        lines = [
+            printable(str(file)) if first else f"\n{printable(str(file))}",
             "    onset    offset  score   dBFS  label" if events else "  no events",
         ]
         lines += [

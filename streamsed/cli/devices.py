@@ -1,10 +1,10 @@
-from streamsed.terminal import printable
+from streamsed.plumbing.escaping import printable
 
 
 def devices() -> None:
     """List the microphones that `listen mic:NAME` can take."""
-    from streamsed.audio.microphone import choose_device, input_devices
-    from streamsed.audio.portaudio import import_sounddevice
+    from streamsed.audio.sources.microphone import choose_device, input_devices
+    from streamsed.audio.sources.portaudio import import_sounddevice
 
     found = input_devices(import_sounddevice())
     default = choose_device(found, "")

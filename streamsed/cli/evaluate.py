@@ -7,7 +7,7 @@ from typer import Option
 
 from streamsed.cli import options
 from streamsed.errors import UsageError, some_of
-from streamsed.names import split_labels
+from streamsed.plumbing.names import split_labels
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +40,12 @@ def evaluate(
     """Score a model, or a predictions file, against a reference."""
     from rich.console import Console
 
-    from streamsed.annotations.datasets import read_dataset
-    from streamsed.annotations.recordings import labels_of
     from streamsed.cli.subsets import in_folds, mapped
-    from streamsed.daemon.settings import gather
-    from streamsed.detection.selection import check_labels
-    from streamsed.evaluation import pairing, report
+    from streamsed.detection.rulebook import check_labels
+    from streamsed.detection.settings import gather
+    from streamsed.training.datasets.layouts import read_dataset
+    from streamsed.training.datasets.recordings import labels_of
+    from streamsed.training.evaluation import pairing, report
 
     if predictions and (model or config):
         raise UsageError("give either --predictions, or --model and --config")

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from streamsed.cli import options
+from streamsed.cli.tables import print_table
 from streamsed.cli.times import TIME_HELP, parse_time
 from streamsed.errors import StreamsedError, unknown_name
-from streamsed.names import split_labels
-from streamsed.terminal import inert_cell, printable
+from streamsed.plumbing.escaping import inert_cell, printable
+from streamsed.plumbing.names import split_labels
 
 if TYPE_CHECKING:
-    from streamsed.daemon.config import Config
-    from streamsed.history.queries import Listening, Record
+    from streamsed.config.schema import Config
+    from streamsed.store.queries import Listening, Record
 
 log = logging.getLogger(__name__)
 
 _PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d"}
-_WIDTHS = {"time": 19, "from": 19, "reason": 12, "hour": 16, "day": 10, "source": 14, "label": 14}
 
 Row = dict[str, str | float]
 
@@ -47,8 +47,9 @@ def history(
     config: options.Config = None,
 ) -> None:
     """Show the events that `listen` has stored."""
-    from streamsed.daemon.config import Config, read_config
-    from streamsed.history.queries import read_history, read_listening, stored_names
+    from streamsed.config.loading import read_config
+    from streamsed.config.schema import Config
+    from streamsed.store.queries import read_history, read_listening, stored_names
 
     start, end = (
         default if text is None else parse_time(text)
@@ -83,7 +84,7 @@ def history(
         )
     else:
         columns = ["time", "source", "label", "duration_s", "score", "reason"]
-        columns += ["id"] * exact + ["peak_dbfs"]
+        columns += ["id", "peak_dbfs"] if exact else ["peak_dbfs"]
         events = (_event(record, exact) for record in records)
         _print(columns, events, format, partial(_no_events, spans))
 
@@ -101,7 +102,7 @@ def _no_events(spans: Iterable["Listening"]) -> str:
 
 def _configured_names(config: "Config", column: str) -> list[str]:
     """Those that are no mistake, though they may have no event yet."""
-    from streamsed.detection.model import LOUD, load_model
+    from streamsed.model.folder import LOUD, load_model
 
     if column == "source":
         return list(config.sources)
@@ -156,12 +157,4 @@ def _print(
     elif not first:
         print(if_empty())
     else:
-        lines: Iterable[Iterable[object]] = itertools.chain([columns], table)
-        for line in lines:
-            cells = (
-                printable("" if value is None else str(value)).ljust(
-                    _WIDTHS.get(column, len(column))
-                )
-                for column, value in zip(columns, line, strict=True)
-            )
-            print("  ".join(cells).rstrip())
+        print_table(columns, table)

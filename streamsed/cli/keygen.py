@@ -11,7 +11,7 @@ def keygen(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write it.")] = Path(),
 ) -> None:
     """Make a CURVE key pair, for ZeroMQ beyond this machine."""
-    from streamsed.outputs.curve import create_keys
+    from streamsed.outputs.zeromq.keys import create_keys
 
     public, secret = create_keys(out, name)
     print(

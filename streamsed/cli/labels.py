@@ -1,4 +1,5 @@
 from streamsed.cli import options
+from streamsed.cli.tables import print_table
 
 
 def labels(
@@ -7,22 +8,19 @@ def labels(
     sensitivity: options.Sensitivity = None,
 ) -> None:
     """List what the model can hear, and each label's threshold."""
-    from streamsed.daemon.settings import gather
+    from streamsed.detection.settings import gather
 
     settings = gather(config, model=model, sensitivity=sensitivity)
     rules = settings.rulebook().rules
-    width = max(map(len, ["label", *settings.model.spec.names]))
-    print(f"{'label':{width}}  threshold  notes")
+    rows = []
     for label in settings.model.spec.labels:
         marks = {
             "experimental": label.experimental,
             "trained with synthesised sound": label.synthesised,
             "taught": label.taught,
+            "found by its timing": label.evidence == "pattern",
         }
         threshold = f"{rules[label.name].on:.3f}" if label.name in rules else "off"
-        print(
-            (
-                f"{label.name:{width}}  {threshold:>9}  "
-                f"{', '.join(note for note, applies in marks.items() if applies)}"
-            ).rstrip()
-        )
+        notes = ", ".join(note for note, applies in marks.items() if applies)
+        rows.append([label.name, threshold, notes])
+    print_table(["label", "threshold", "notes"], rows)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.terminal import printable
+from streamsed.plumbing.escaping import printable
 
 
 def learn(
@@ -20,10 +20,11 @@ def learn(
 
     A running daemon takes the new model within seconds, and drops no audio.
     """
-    from streamsed.daemon.config import Config, read_config
-    from streamsed.detection.model import load_model
-    from streamsed.reviews.learnt import LearntModels
-    from streamsed.training.teaching.learn import learn as learn_reviews
+    from streamsed.config.loading import read_config
+    from streamsed.config.schema import Config
+    from streamsed.model.folder import load_model
+    from streamsed.model.learnt import LearntModels
+    from streamsed.teaching.learn import learn as learn_reviews
 
     filed = read_config(config, ("model", "clips")) if config else Config()
     models = LearntModels(clips or filed.clips.path, load_model(model or filed.model))

@@ -41,11 +41,11 @@ def listen(
     """
     import msgspec
 
-    from streamsed.audio.microphone import Microphone
-    from streamsed.audio.source import SourceLostError
+    from streamsed.audio.sources.base import SourceLostError
+    from streamsed.audio.sources.choice import choose_sources, open_source
+    from streamsed.audio.sources.microphone import Microphone
     from streamsed.cli.serving import serve
-    from streamsed.daemon.settings import gather
-    from streamsed.daemon.sources import choose_sources, open_source
+    from streamsed.detection.settings import gather
 
     settings = gather(
         config,

@@ -31,8 +31,8 @@ from streamsed.cli.subscribe import subscribe
 from streamsed.cli.teach import teach
 from streamsed.cli.train import train
 from streamsed.errors import StreamsedError, exit_code
-from streamsed.terminal import printable
-from streamsed.urls import redacted
+from streamsed.plumbing.escaping import printable
+from streamsed.plumbing.urls import redacted
 
 log = logging.getLogger("streamsed")
 

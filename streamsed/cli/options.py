@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from streamsed.errors import UsageError
-from streamsed.names import split_list
+from streamsed.plumbing.names import split_list
 
 _TUNING = {"device", "engine", "threads", "channel", "channels", "sample_rate", "pcm_format"}
 _TUNING |= {"actual_sample_rate", "bind", "wait_for_subscriber"}

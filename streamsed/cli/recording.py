@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.audio.source import Source, record
-from streamsed.detection.model import Model
+from streamsed.audio.sources.base import Source, record
 from streamsed.errors import StreamsedError
-from streamsed.training.teaching.examples import NamedAudio, find_examples
+from streamsed.model.folder import Model
+from streamsed.teaching.examples import NamedAudio, find_examples
+from streamsed.units import Floats
 
 _EXAMPLES = 5
 _ROOM_TONE_S = 5.0

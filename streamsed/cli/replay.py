@@ -38,10 +38,10 @@ def replay(
     with --mqtt, as another device. With --web it stays until Ctrl-C.
     """
     from streamsed.audio.files import expand_folders, read_blocks
-    from streamsed.audio.playback import Playback
+    from streamsed.audio.sources.choice import NamedSource, unused_name
+    from streamsed.audio.sources.playback import Playback
     from streamsed.cli.serving import serve
-    from streamsed.daemon.settings import gather
-    from streamsed.daemon.sources import NamedSource, unused_name
+    from streamsed.detection.settings import gather
 
     settings = gather(
         config,

@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 from streamsed.cli import options
 from streamsed.cli.times import TIME_HELP, parse_duration, parse_time
+from streamsed.config.hours import parse_span, parse_zone
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.hours import parse_span, parse_zone
-from streamsed.names import split_list
-from streamsed.terminal import printable
+from streamsed.plumbing.escaping import printable
+from streamsed.plumbing.names import split_list
 
 _LONGEST_OFFSET_S = 60 * 365 * 86_400
 
@@ -73,8 +73,9 @@ def report(
     The same command goes on after an interruption, and leaves out rows deleted from events.csv.
     """
     from streamsed.audio.files import expand_folders
-    from streamsed.daemon.config import Config, read_config
-    from streamsed.daemon.settings import gather
+    from streamsed.config.loading import read_config
+    from streamsed.config.schema import Config
+    from streamsed.detection.settings import gather
     from streamsed.reports import from_files, from_history, page, streams
     from streamsed.reports.folder import ReportFolder
 
@@ -137,7 +138,7 @@ def report(
     layout = page.Layout(zone, split_list(quiet_hours), gap_s, settings.accuracy())
     lines = folder.csv_lines(findings.rows, zone)
     folder.write(findings.rows, lines, page.render(findings, layout, folder.has_clip, lines))
-    struck = f", and {findings.left_out} left out as wrong" * bool(findings.left_out)
+    struck = f", and {findings.left_out} left out as wrong" if findings.left_out else ""
     print(printable(f"Wrote {out / 'index.html'}. Events: {len(findings.rows)}{struck}."))
     raise typer.Exit(int(any(file.started is None for file in findings.files)))
 

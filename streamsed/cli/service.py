@@ -22,9 +22,9 @@ def service(
 
     Its first lines say how to install it. Either kind runs as you.
     """
-    from streamsed.daemon.config import variables_of
-    from streamsed.daemon.settings import gather
+    from streamsed.config.loading import variables_of
     from streamsed.daemon.unit import unit_text
+    from streamsed.detection.settings import gather
 
     if any(source.input == "-" for source in gather(config).config.sources.values()):
         raise UsageError("a service has no standard input; give that source a microphone or a URL")

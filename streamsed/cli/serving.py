@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING
 import typer
 import zmq
 
-from streamsed.audio.portaudio import PORTAUDIO
+from streamsed.audio.sources.choice import NamedSource
+from streamsed.audio.sources.portaudio import PORTAUDIO
+from streamsed.config.schema import ZeroMqSettings
 from streamsed.daemon.assembly import add_outputs
 from streamsed.daemon.daemon import Daemon
-from streamsed.daemon.settings import LayeredSettings
-from streamsed.daemon.sources import NamedSource
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, exit_code
-from streamsed.logs import QueuedLog
 from streamsed.outputs.printer import Printer
-from streamsed.outputs.publisher import Publisher, ZeroMqSettings
+from streamsed.outputs.zeromq.publisher import Publisher
+from streamsed.plumbing.logs import QueuedLog
 
 if TYPE_CHECKING:
     from streamsed.web.address import Address
@@ -112,9 +113,9 @@ def _handle_signals(daemon: Daemon, on_terminal: bool) -> None:
 @contextlib.contextmanager
 def _own_dashboard(daemon: Daemon, notice: str) -> Iterator[None]:
     """It has a socket to itself, so it needs no key and is not the awaited subscriber."""
-    from streamsed.dashboard.screen import TOPICS, show
-    from streamsed.dashboard.state import DashboardState
-    from streamsed.outputs.subscriber import Subscriber
+    from streamsed.client.dashboard.screen import TOPICS, show
+    from streamsed.client.dashboard.state import DashboardState
+    from streamsed.client.subscriber import Subscriber
 
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
     publisher = Publisher(ZeroMqSettings(_OWN_DASHBOARD), context)

@@ -4,7 +4,7 @@ import typer
 
 from streamsed.cli import options
 from streamsed.errors import StreamsedError
-from streamsed.terminal import printable
+from streamsed.plumbing.escaping import printable
 
 _WAIT_S = 2.5  # each source reports once a second
 
@@ -18,8 +18,8 @@ def status(
 
     The exit code is 1 unless all are listening.
     """
+    from streamsed.client.subscriber import Subscriber
     from streamsed.messages import DEFAULT_ENDPOINT, Status
-    from streamsed.outputs.subscriber import Subscriber
 
     subscriber = Subscriber(endpoints or [DEFAULT_ENDPOINT], ["status/"], server_key, client_key)
     latest: dict[tuple[str, str], Status] = {}

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.names import split_labels
+from streamsed.plumbing.names import split_labels
 
 
 def subscribe(
@@ -22,8 +22,8 @@ def subscribe(
     """Print the events of running daemons as JSON lines."""
     import msgspec
 
+    from streamsed.client.subscription import Subscription
     from streamsed.messages import DEFAULT_ENDPOINT
-    from streamsed.outputs.subscription import Subscription
 
     events = Subscription(
         endpoints or [DEFAULT_ENDPOINT],

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from streamsed.annotations.recordings import Recording, labels_of
-from streamsed.detection.selection import check_labels
+from streamsed.detection.rulebook import check_labels
 from streamsed.errors import UsageError, unknown_name
-from streamsed.names import split_labels, split_list
+from streamsed.plumbing.names import split_labels, split_list
+from streamsed.training.datasets.recordings import Recording, labels_of
 
 
 def in_folds(recordings: list[Recording], folds: str | None) -> list[Recording]:

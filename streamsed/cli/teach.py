@@ -8,7 +8,7 @@ from streamsed.cli import options
 from streamsed.errors import UsageError
 
 if TYPE_CHECKING:
-    from streamsed.training.teaching.report import Report
+    from streamsed.teaching.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +54,9 @@ def teach(
     Five examples are enough. The model that it starts from stays as it is.
     """
     from streamsed.audio.files import expand_folders, read_file
-    from streamsed.detection.model import load_model
-    from streamsed.training.teaching import teach as teaching
-    from streamsed.training.teaching.examples import NamedAudio
+    from streamsed.model.folder import load_model
+    from streamsed.teaching import teach as teaching
+    from streamsed.teaching.examples import NamedAudio
 
     wanted, unwanted = _split_at_not(files or [])
     if not (wanted or record or (refine and unwanted)):
@@ -72,7 +72,7 @@ def teach(
     life = [read_file(file, channel) for file in expand_folders(ordinary or [])]
     room_tone = None
     if record:
-        from streamsed.audio.microphone import Microphone
+        from streamsed.audio.sources.microphone import Microphone
         from streamsed.cli.recording import record_examples
 
         (microphone := Microphone(mic, channel)).check()

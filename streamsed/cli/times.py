@@ -17,7 +17,7 @@ def parse_time(text: str, zone: tzinfo | None = None) -> float:
     if re.fullmatch(_AMOUNT, text):
         return time.time() - parse_duration(text)
     if text in ("today", "yesterday"):
-        text = (datetime.now(zone).date() - timedelta(days=text == "yesterday")).isoformat()
+        text = (datetime.now(zone).date() - timedelta(days=0 if text == "today" else 1)).isoformat()
     try:
         moment = datetime.fromisoformat(text.upper())
         return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
@@ -28,7 +28,7 @@ def parse_time(text: str, zone: tzinfo | None = None) -> float:
 def parse_duration(text: str) -> float:
     """In seconds, from 90, -1h or 1m30s."""
     text = text.strip().lower()
-    text += "s" * text[-1:].isdigit()
+    text += "s" if text[-1:].isdigit() else ""
     if not re.fullmatch(rf"[+-]?(?:{_AMOUNT} ?)+", text):
         raise UsageError(f"{text!r} is not a length of time; write one like 90s, -1h or 2m30s")
     amounts = (float(number) * _UNITS_S[unit] for number, unit in re.findall(_AMOUNT, text))

@@ -39,9 +39,9 @@ def train(
     """
     import msgspec
 
-    from streamsed.annotations.datasets import read_dataset
     from streamsed.cli.subsets import in_folds, with_labels
-    from streamsed.shipped import find_recipe
+    from streamsed.config.paths import find_recipe
+    from streamsed.training.datasets.layouts import read_dataset
     from streamsed.training.recipes import read_recipe
 
     chosen = read_recipe(find_recipe(recipe))

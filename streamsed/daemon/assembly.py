@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamsed.alerts.settings import AlertSettings
+from streamsed.config.paths import data_folder
+from streamsed.config.schema import AlertSettings
 from streamsed.daemon.daemon import Daemon
-from streamsed.daemon.learning import Learning
-from streamsed.daemon.settings import LayeredSettings
 from streamsed.daemon.switches import Switches
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import UsageError, unknown_name
-from streamsed.history.database import data_folder
-from streamsed.outputs.clips import Clips
-from streamsed.outputs.history import History
-from streamsed.outputs.home_assistant import slug
 from streamsed.outputs.metrics import Metrics
-from streamsed.outputs.mqtt import Mqtt
-from streamsed.outputs.mqtt_connection import default_node
-from streamsed.outputs.publisher import Publisher
+from streamsed.outputs.mqtt.connection import default_node
+from streamsed.outputs.mqtt.output import Mqtt
+from streamsed.outputs.mqtt.topics import slug
+from streamsed.outputs.zeromq.publisher import Publisher
+from streamsed.store.clips import Clips
+from streamsed.store.history import History
+from streamsed.teaching.background import Learning
 
 log = logging.getLogger(__name__)
 

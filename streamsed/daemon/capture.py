@@ -6,14 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats, Loss
+from streamsed.audio.conditioning import Loss
 from streamsed.audio.dead_input import DeadInputDetector
+from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.audio.ring import Ring
-from streamsed.audio.source import Source, SourceLostError
-from streamsed.daemon.pace import LossDetector, RateMeter, wrong_rate
+from streamsed.audio.sources.base import Source, SourceLostError
 from streamsed.errors import StreamsedError
-from streamsed.logs import RateLimitedLog
 from streamsed.messages import State
+from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.units import SAMPLE_RATE, Floats
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 10.0
 

@@ -7,12 +7,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
-from streamsed.daemon.settings import LayeredSettings
-from streamsed.detection.model import Model
-from streamsed.detection.selection import Rulebook, Selection
+from streamsed.config.hours import within
+from streamsed.config.schema import Selection
+from streamsed.detection.rulebook import Rulebook
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError
-from streamsed.hours import within
 from streamsed.messages import Pause
+from streamsed.model.folder import Model
 
 log = logging.getLogger(__name__)
 

@@ -9,21 +9,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
+from streamsed.audio.sources.choice import MAX_SOURCES, NamedSource
 from streamsed.daemon.control import Control
 from streamsed.daemon.monitored_source import MonitoredSource
-from streamsed.daemon.settings import LayeredSettings
-from streamsed.daemon.sources import MAX_SOURCES, NamedSource
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
-from streamsed.detection.engines.choice import open_engine
 from streamsed.detection.message_builder import new_run_id
-from streamsed.detection.model import Model
 from streamsed.detection.pipeline import Pipeline
-from streamsed.detection.selection import Rulebook
+from streamsed.detection.rulebook import Rulebook
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.history.journal import Journal
-from streamsed.logs import RateLimitedLog
-from streamsed.outputs.output_queue import Dispatcher, Output, OutputQueue
+from streamsed.model.engines.choice import open_engine
+from streamsed.model.folder import Model
+from streamsed.outputs.dispatch import Dispatcher, OutputQueue
+from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.plumbing.output import Output
+from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
 

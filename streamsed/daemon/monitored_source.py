@@ -6,16 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.ring import Ring
+from streamsed.audio.sources.choice import NamedSource
 from streamsed.daemon.capture import Capture
-from streamsed.daemon.sources import NamedSource
 from streamsed.detection.message_builder import MessageBuilder
-from streamsed.detection.model import LOUD
 from streamsed.detection.pipeline import Heard, Pipeline
 from streamsed.detection.scorer import Reading
 from streamsed.messages import Reason, Scores, Status
-from streamsed.outputs.output_queue import Audio, Dispatcher
+from streamsed.model.folder import LOUD
+from streamsed.outputs.dispatch import Dispatcher
+from streamsed.plumbing.output import Audio
+from streamsed.units import SAMPLE_RATE, Floats
 
 RING_S = 10
 _SPECTRUM_BANDS = 32  # with one column for each slice, too coarse to follow speech
@@ -119,7 +120,6 @@ class MonitoredSource:
                 urgent=self._urgent,
                 paused=dict(rulebook.paused),
                 lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
-                journal=True,
             )
             self._dispatcher.put(status)
 

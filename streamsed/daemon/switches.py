@@ -1,41 +1,23 @@
 """What has been switched from Home Assistant: a layer of rules that outlasts a restart."""
 
-import logging
 from pathlib import Path
 
 import msgspec
 
+from streamsed.config.schema import Selection, Sensitivity
 from streamsed.daemon.control import Control
-from streamsed.detection.rules import Sensitivity
-from streamsed.detection.selection import Selection
-from streamsed.errors import StreamsedError
-from streamsed.outputs.home_assistant import SwitchState
-from streamsed.textfiles import replace_file
-
-log = logging.getLogger(__name__)
-
-VERSION = 1
+from streamsed.outputs.mqtt.topics import SwitchState
+from streamsed.plumbing.files import Stored, read_json_or_new, write_json
 
 
-class _File(msgspec.Struct):
-    version: int
+class _File(Stored):
     sources: dict[str, SwitchState] = {}
 
 
 class Switches:
     def __init__(self, path: Path, control: Control) -> None:
         self._path, self._control = path, control
-        self._states: dict[str, SwitchState] = {}
-        try:
-            stored = msgspec.json.decode(path.read_bytes(), type=_File)
-        except FileNotFoundError:
-            return
-        except (OSError, msgspec.DecodeError) as error:
-            log.warning("every switch is on, since %s cannot be read (%s)", path, error)
-            return
-        if stored.version > VERSION:
-            raise StreamsedError(f"{path} was written by a newer streamsed; upgrade, or delete it")
-        self._states = stored.sources
+        self._states = read_json_or_new(path, _File).sources
         for source in self._states.keys() & control.sources:
             self._apply(source)
 
@@ -49,8 +31,7 @@ class Switches:
             state = msgspec.structs.replace(state, sensitivity=None)
         self._states[source] = state
         self._apply(source)
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(self._path, msgspec.json.encode(_File(VERSION, self._states)))
+        write_json(self._path, _File(sources=self._states))
 
     def _in_force(self, source: str, chosen: Sensitivity | None) -> Sensitivity:
         return chosen or self._control.settings.sensitivity(source)

@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.alerts.http import HttpTarget
 from streamsed.alerts.notices import Notice, new_id
 from streamsed.alerts.senders import open_sender
-from streamsed.alerts.settings import AlertSettings
 from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
-from streamsed.audio.source import record
+from streamsed.audio.sources.base import record
+from streamsed.audio.sources.choice import open_source
+from streamsed.config.schema import AlertSettings, MqttSettings, SourceSettings
 from streamsed.daemon.assembly import check_alert
-from streamsed.daemon.config import SourceSettings
-from streamsed.daemon.settings import LayeredSettings
-from streamsed.daemon.sources import open_source
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError
 from streamsed.messages import Onset, iso_time
-from streamsed.outputs.mqtt_connection import MqttConnection, MqttSettings
+from streamsed.outputs.mqtt.connection import MqttConnection
+from streamsed.plumbing.http import HttpTarget
 
 _LISTENING_S = 3
 _BROKER_TIMEOUT_S = 10

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streamsed.audio.conditioning import Floats
 from streamsed.audio.ring import Break
 from streamsed.daemon.monitored_source import MonitoredSource
 from streamsed.detection import pipeline
+from streamsed.units import Floats
 
 _MANY_SOURCES = 16
 _GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0004, 0.05

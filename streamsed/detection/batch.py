@@ -13,13 +13,14 @@ import msgspec
 import numpy as np
 
 from streamsed.audio.files import read_blocks
-from streamsed.detection.engines.choice import Compute, choose_device
-from streamsed.detection.model import Model
+from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import Event, Pipeline, open_pipeline
+from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.scorer import Reading
-from streamsed.detection.selection import Rulebook
 from streamsed.errors import StreamsedError
-from streamsed.progress import progress
+from streamsed.model.engines.choice import choose_device
+from streamsed.model.folder import Model
+from streamsed.plumbing.progress import progress
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Conditioner
+from streamsed.audio.conditioning import Conditioner
 from streamsed.audio.files import read_blocks
-from streamsed.detection.engines.choice import Compute, Device, EngineName
+from streamsed.config.schema import Compute, Device, EngineName, Selection, Sensitivity
+from streamsed.config.settings_files import convert_settings
 from streamsed.detection.message_builder import MessageBuilder, new_run_id
-from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import Event, open_pipeline
-from streamsed.detection.rules import Sensitivity
-from streamsed.detection.selection import Selection, resolve
+from streamsed.detection.rulebook import resolve
 from streamsed.detection.tracker import Change
 from streamsed.errors import UsageError
 from streamsed.messages import Offset, Onset
-from streamsed.textfiles import convert_settings
+from streamsed.model.folder import load_model
+from streamsed.units import SAMPLE_RATE
 
 
 class Detector:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.rules import Rule
+from streamsed.model.rules import Rule
+from streamsed.units import Floats
 
 _SCALE_DB = 40  # a score of 0.5 is the threshold, and 1 is 20 dB above it
 _LOWEST_FLOOR_DBFS = -75.0  # or any rustle after digital silence would be loud

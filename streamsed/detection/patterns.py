@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.detection.model import CO_ALARM, SMOKE_ALARM
 from streamsed.detection.pulse_groups import PAST_FRAMES, PAST_ROWS, PIEZO_HZ, Group, find_groups
 from streamsed.detection.tones import PITCHES_HZ, ROW_FRAMES, ROW_S, ToneMeter, to_db
+from streamsed.model.folder import CO_ALARM, SMOKE_ALARM
+from streamsed.units import SAMPLE_RATE, Floats
 
 _SILENT_DB = -110.0
 _MAX_GROUPS = 400

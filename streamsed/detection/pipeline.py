@@ -17,15 +17,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.ring import Break
-from streamsed.detection.engines.base import Engine, Inference
-from streamsed.detection.engines.choice import Compute, open_engine
-from streamsed.detection.model import Model
+from streamsed.config.schema import Compute
+from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.scorer import Reading, Scorer
-from streamsed.detection.selection import Rulebook
 from streamsed.detection.slicer import Block, Slicer
 from streamsed.detection.tracker import Change, Tracker
+from streamsed.model.engines.base import Engine, Inference
+from streamsed.model.engines.choice import open_engine
+from streamsed.model.folder import Model
+from streamsed.units import SAMPLE_RATE, Floats
 
 
 class Event(msgspec.Struct, frozen=True):

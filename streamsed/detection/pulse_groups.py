@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
 from streamsed.detection.tones import (
     FRAME_S,
     NARROW_CHANNELS,
@@ -16,8 +15,8 @@ from streamsed.detection.tones import (
     ROW_FRAMES,
     ROW_S,
     neighbours,
-    to_db,
 )
+from streamsed.units import Floats
 
 PAST_ROWS, PAST_FRAMES = 54, 60  # what must come before the new ones
 PIEZO_HZ = 2500  # from here up, little but an alarm keeps such time

@@ -11,10 +11,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.model import WINDOW_S, Evidence
-from streamsed.detection.rules import Rule, Sensitivity
-from streamsed.detection.taught import to_logits
+from streamsed.config.schema import Sensitivity
+from streamsed.model.folder import WINDOW_S, Evidence
+from streamsed.model.heads import to_logits
+from streamsed.model.rules import Rule
+from streamsed.units import Floats
 
 _OFF_SCORE = 0.15
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
+from streamsed.units import Floats
 
 _NEW_DB = 7.0  # over the room's own level in a band
 _RISE_DB_PER_S, _FALL_DB_PER_S = 1.0, 1.0

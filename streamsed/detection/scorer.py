@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.engines.base import Inference
 from streamsed.detection.loudness import LoudnessMeter
-from streamsed.detection.model import ALARM, LOUD, SMOKE_ALARM, Model
 from streamsed.detection.patterns import Patterns
 from streamsed.detection.repetition import STAGES
 from streamsed.detection.room_tone import RoomTone
-from streamsed.detection.selection import Rulebook
+from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.slicer import Block
-from streamsed.detection.taught import TaughtHeads
 from streamsed.detection.tracker import Certain
+from streamsed.model.engines.base import Inference
+from streamsed.model.folder import ALARM, LOUD, SMOKE_ALARM, Model
+from streamsed.model.heads import TaughtHeads
+from streamsed.units import Floats
 
 _NEW_TONE_S = 2.0  # how long after a new sound the network may still call it a smoke alarm
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats, level_dbfs
-from streamsed.detection.model import Model
+from streamsed.audio.conditioning import level_dbfs
+from streamsed.model.folder import Model
+from streamsed.units import Floats
 
 
 class Block(NamedTuple):

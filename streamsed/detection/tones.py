@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
+from streamsed.units import SAMPLE_RATE, Floats
 
 FRAME_S = 0.02
 ROW_FRAMES = 4

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.audio.conditioning import SILENCE_DBFS, Floats
-from streamsed.detection.rules import Rule
 from streamsed.messages import Reason
+from streamsed.model.rules import Rule
+from streamsed.units import SILENCE_DBFS, Floats
 
 # A score that hovers between the two thresholds for long does not date an onset further back.
 MAX_BACKDATING_S = 3.0

@@ -1,19 +1,10 @@
 """Prometheus metrics. Off unless a port is configured."""
 
 from collections.abc import Callable
-from typing import Annotated
-
-from msgspec import Meta
 
 from streamsed.errors import StreamsedError
 from streamsed.messages import Onset, Status
-from streamsed.outputs.output_queue import Item, Output
-from streamsed.textfiles import Settings
-
-
-class MetricsSettings(Settings, frozen=True):
-    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
-    host: str = "127.0.0.1"
+from streamsed.plumbing.output import Item, Output
 
 
 class Metrics(Output):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from streamsed import messages
-from streamsed.outputs.output_queue import Item, Output
+from streamsed.plumbing.output import Item, Output
 
 
 class Printer(Output):

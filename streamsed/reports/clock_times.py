@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 
 import av
 
-from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.ffmpeg import CONTAINERS, open_container
 from streamsed.audio.files import read_blocks
 from streamsed.errors import StreamsedError
+from streamsed.units import SAMPLE_RATE
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _from_name(name: str, order: DateOrder | None) -> datetime:
 def _readings(found: re.Match[str], order: DateOrder | None) -> Iterator[datetime]:
     text, suffix = found["date"], (found["suffix"] or "").upper()
     hour, *rest = map(int, re.findall(r"\d\d?", found["time"]))
-    hour = hour % 12 + 12 * (suffix == "PM") if suffix in ("AM", "PM") else hour
+    hour = hour % 12 + (12 if suffix == "PM" else 0) if suffix in ("AM", "PM") else hour
     for each in [order] if order else ["ymd", "dmy", "mdy"]:
         if found["mark"]:
             parts = text.split(found["mark"])
@@ -131,7 +131,7 @@ def _readings(found: re.Match[str], order: DateOrder | None) -> Iterator[datetim
             first = len(text) - 4 if each == "ymd" else 2
             parts = [text[:first], text[first : first + 2], text[first + 2 :]]
         fields = dict(zip(each, parts, strict=True))
-        year = int(fields["y"]) + 2000 * (len(fields["y"]) == 2)
+        year = int(fields["y"]) + (2000 if len(fields["y"]) == 2 else 0)
         with contextlib.suppress(ValueError):
             if year in _YEARS:
                 yield datetime.combine(

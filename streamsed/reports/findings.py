@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamsed.history.queries import Listening
+from streamsed.store.queries import Listening
 
 
 class Row(NamedTuple):

@@ -6,13 +6,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 from pathlib import Path
 
-import msgspec
-
-from streamsed.annotations.tables import heading, read_table
 from streamsed.errors import UsageError
+from streamsed.plumbing.escaping import inert_cell
+from streamsed.plumbing.files import Stored, read_json_or_new, replace_file, write_json
+from streamsed.plumbing.tables import heading, read_table
 from streamsed.reports.findings import Findings, Row
-from streamsed.terminal import inert_cell
-from streamsed.textfiles import replace_file
 
 COLUMNS = (
     "time",
@@ -30,8 +28,7 @@ COLUMNS = (
 _STATE_FILE = ".report.json"
 
 
-class _State(msgspec.Struct):
-    version: int = 1
+class _State(Stored):
     listed: set[str] = set()  # in the last events.csv
     wrong: set[str] = set()
 
@@ -39,7 +36,7 @@ class _State(msgspec.Struct):
 class ReportFolder:
     def __init__(self, path: Path, keep: Path | None, all_rows: bool) -> None:
         """Rows count as wrong if they were deleted from its events.csv, or from `keep`."""
-        self.path, self._state = path, _read_state(path)
+        self.path, self._state = path, read_json_or_new(path / _STATE_FILE, _State)
         taken = path.exists() and (path.is_file() or any(path.iterdir()))
         if taken and not (path / _STATE_FILE).exists():
             raise UsageError(f"{path} holds other things than a report; choose another --out")
@@ -49,10 +46,11 @@ class ReportFolder:
         elif self._state.listed and (path / "events.csv").exists():
             self._state.wrong |= self._state.listed - _ids(path / "events.csv")
         if keep:
-            original, ids = _read_state(keep.parent), _ids(keep)
+            original, ids = read_json_or_new(keep.parent / _STATE_FILE, _State), _ids(keep)
             self._state.wrong |= original.wrong | (original.listed or self._state.listed) - ids
             self._kept = None if original.listed or self._state.listed else ids
-        (path / "clips").mkdir(parents=True, exist_ok=True)
+        for folder in (path, path / "clips"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._save()
 
     def strike_out(self, findings: Findings) -> None:
@@ -77,7 +75,7 @@ class ReportFolder:
             moment = datetime.fromtimestamp(row.started).astimezone(zone)
             cells = row._asdict() | {
                 "time": moment.isoformat(timespec="milliseconds"),
-                "clip": row.clip * self.has_clip(row),
+                "clip": row.clip if self.has_clip(row) else "",
                 **{name: inert_cell(getattr(row, name)) for name in ("label", "source", "file")},
             }
             writer.writerow(cells[column] for column in COLUMNS)
@@ -100,14 +98,7 @@ class ReportFolder:
                 clip.unlink()
 
     def _save(self) -> None:
-        replace_file(self.path / _STATE_FILE, msgspec.json.encode(self._state))
-
-
-def _read_state(folder: Path) -> _State:
-    try:
-        return msgspec.json.decode((folder / _STATE_FILE).read_bytes(), type=_State)
-    except (OSError, msgspec.DecodeError):
-        return _State()
+        write_json(self.path / _STATE_FILE, self._state)
 
 
 def _ids(path: Path) -> set[str]:

@@ -14,20 +14,20 @@ import msgspec
 import numpy as np
 import soundfile
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_blocks
+from streamsed.config.schema import Compute
 from streamsed.detection.batch import on_pipelines
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import Model
 from streamsed.detection.pipeline import Pipeline
-from streamsed.detection.selection import Rulebook
+from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.tracker import Change
 from streamsed.errors import StreamsedError
-from streamsed.history.queries import Listening
-from streamsed.progress import meter
+from streamsed.model.folder import Model
+from streamsed.plumbing.files import replace_file
+from streamsed.plumbing.progress import meter
 from streamsed.reports.findings import FileNote, Findings, Row
 from streamsed.reports.streams import Job, TimedFile, jobs_of
-from streamsed.textfiles import replace_file
+from streamsed.store.queries import Listening
+from streamsed.units import SAMPLE_RATE, Floats
 
 log = logging.getLogger(__name__)
 

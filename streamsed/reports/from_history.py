@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from streamsed.history.queries import read_history, read_listening
 from streamsed.messages import iso_time
-from streamsed.outputs.clips import clip_name
 from streamsed.reports.findings import Findings, Row
-from streamsed.reviews.store import Reviews
+from streamsed.store.clips import clip_name
+from streamsed.store.queries import read_history, read_listening
+from streamsed.store.reviews import Reviews
 
 
 def read_stored(

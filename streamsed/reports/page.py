@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from streamsed.detection.model import Accuracy
-from streamsed.hours import local_time, spoken_duration, within
-from streamsed.names import spoken
+from streamsed.config.hours import local_time, spoken_duration, within
+from streamsed.model.folder import Accuracy
+from streamsed.plumbing.names import spoken
 from streamsed.reports import summary
 from streamsed.reports.findings import Findings, Row
 

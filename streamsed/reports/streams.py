@@ -65,7 +65,7 @@ def timed_files(paths: Sequence[Path], clock: Clock) -> tuple[list[TimedFile], l
             continue
         folder = path.resolve().parent
         source = folder.name if names.count(folder.name) == 1 else str(folder)
-        origin = start.origin + f", {clock.offset_s:+g} s" * bool(clock.offset_s)
+        origin = f"{start.origin}, {clock.offset_s:+g} s" if clock.offset_s else start.origin
         timed.append(
             TimedFile(path, source, start.unix_s + clock.offset_s, probed.duration_s, origin)
         )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, tzinfo
 from typing import NamedTuple
 
-from streamsed.history.queries import Listening
-from streamsed.hours import local_time
+from streamsed.config.hours import local_time
 from streamsed.reports.findings import Row
+from streamsed.store.queries import Listening
 
 _STEP_S = 900  # every time zone's hours begin on one of these
 

@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import soxr
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.synthesis.signals import convolved
+from streamsed.training.synthesis.signals import convolved
+from streamsed.units import SAMPLE_RATE, Floats
 
 Flags = npt.NDArray[np.bool_]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from streamsed.annotations.recordings import Recording
+from streamsed.training.datasets.recordings import Recording
 
 
 def cache_root() -> Path:

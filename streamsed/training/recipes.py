@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from streamsed.audio.conditioning import SAMPLE_RATE
-from streamsed.detection.features import FeatureSettings
-from streamsed.detection.model import Evidence, Traits
-from streamsed.detection.rules import Rule, Seconds
+from streamsed.config.paths import find_recipe
+from streamsed.config.settings_files import Settings, convert_settings, read_toml
 from streamsed.errors import UsageError, unknown_name
-from streamsed.networks.architecture import Architecture, Share
-from streamsed.shipped import find_recipe
-from streamsed.synthesis.catalogue import SYNTHESISERS
-from streamsed.textfiles import Settings, convert_settings, read_toml
+from streamsed.model.features import FeatureSettings
+from streamsed.model.folder import Evidence, Traits
+from streamsed.model.networks.architecture import Architecture, Share
+from streamsed.model.rules import Rule
+from streamsed.training.synthesis.catalogue import SYNTHESISERS
+from streamsed.units import SAMPLE_RATE, Seconds
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]

@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from streamsed.detection.features import FeatureSettings, design_filters
-from streamsed.detection.model import (
+from streamsed.model.features import FeatureSettings, design_filters
+from streamsed.model.folder import (
     FILTERS_KEY,
     GRAPH_FILE,
     LESSONS_FILE,
@@ -19,10 +19,10 @@ from streamsed.detection.model import (
     Spec,
     write_spec,
 )
-from streamsed.networks.export import exported_graph
-from streamsed.networks.network import Network
-from streamsed.networks.step import Step
-from streamsed.training.teaching.negatives import Sample
+from streamsed.model.negatives import Sample
+from streamsed.model.networks.export import exported_graph
+from streamsed.model.networks.network import Network
+from streamsed.model.networks.step import Step
 
 
 class Trained(NamedTuple):

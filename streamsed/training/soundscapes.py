@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.annotations.recordings import Recording, Span
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.synthesis.decoys import coloured_noise
-from streamsed.synthesis.signals import Random
 from streamsed.training.acoustics import (
     ENERGY_HOP,
     ENERGY_HOP_S,
@@ -19,6 +15,10 @@ from streamsed.training.acoustics import (
     runs,
     sounding,
 )
+from streamsed.training.datasets.recordings import Recording, Span
+from streamsed.training.synthesis.decoys import coloured_noise
+from streamsed.training.synthesis.signals import Random
+from streamsed.units import SAMPLE_RATE, Floats
 
 Take = tuple[Recording, Floats]
 

@@ -8,21 +8,21 @@ from pathlib import Path
 import msgspec
 import torch
 
-from streamsed.annotations.recordings import Recording, hold_out, labels_of
-from streamsed.detection.features import LogMel, design_filters
-from streamsed.detection.model import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
 from streamsed.errors import UsageError
-from streamsed.names import check_name
-from streamsed.networks.multi_scale import build_network
-from streamsed.plots.history import plot_history
+from streamsed.model.features import LogMel, design_filters
+from streamsed.model.folder import CARD_FILE, LOUD, MAX_LABELS, SPEC_FILE, load_model
+from streamsed.model.negatives import write_negatives
+from streamsed.model.networks.multi_scale import build_network
+from streamsed.plumbing.names import check_name
 from streamsed.training.cache import digest
+from streamsed.training.datasets.recordings import Recording, hold_out, labels_of
+from streamsed.training.plot import plot_history
 from streamsed.training.recipes import LabelSettings, Recipe
 from streamsed.training.run import Run
 from streamsed.training.saving import save_model
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.packages import packaged_recordings
 from streamsed.training.scenes.trainer import Split, train_on_scenes
-from streamsed.training.teaching.negatives import write_negatives
 from streamsed.training.weak_labels.trainer import train_on_recordings
 
 log = logging.getLogger(__name__)

@@ -4,12 +4,15 @@ import hmac
 import math
 import time
 from collections.abc import Container
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamsed.errors import UsageError
+from streamsed.plumbing.urls import split_url
 
 _MAX_BODY_BYTES = 8192
 _FREE_GUESSES = 3
@@ -89,7 +92,7 @@ class Access:
     def _is_ours(self, host: str, own_address: str) -> bool:
         """A site can point its own name at this machine, and then counts as the same origin."""
         try:
-            name = urlsplit(f"//{host}").hostname
-        except ValueError:
+            name = split_url(f"http://{host}").hostname or ""
+        except UsageError:
             return False
-        return name is not None and (name == own_address or name in self._names)
+        return name == own_address or name in self._names

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import msgspec
 import soundfile
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.daemon.control import Control
-from streamsed.daemon.learning import Learning
-from streamsed.detection.model import LOUD
 from streamsed.errors import UsageError
-from streamsed.names import check_name
-from streamsed.outputs.clips import Clips, append_to_wav
-from streamsed.reviews.store import Review, Verdict
-from streamsed.training.teaching.examples import find_examples
+from streamsed.model.folder import LOUD
+from streamsed.plumbing.names import check_name
+from streamsed.store.clips import Clips, append_to_wav
+from streamsed.store.reviews import Review, Verdict
+from streamsed.teaching.background import Learning
+from streamsed.teaching.examples import find_examples
+from streamsed.units import SAMPLE_RATE, Floats
 from streamsed.web.preferences import Preferences
 from streamsed.web.timeline import Entry, Timeline
 

@@ -5,9 +5,9 @@ import re
 import socket
 from typing import NamedTuple
 
-from streamsed.daemon.config import WebSettings
+from streamsed.config.schema import WebSettings
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.urls import split_url
+from streamsed.plumbing.urls import is_loopback, split_url
 
 _BIND = re.compile(r"\s*(?:(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:/\s]*)):)?(?P<port>[0-9]{1,5})\s*")
 
@@ -28,8 +28,8 @@ def open_address(settings: WebSettings) -> Address:
     names = {"localhost", host.lower(), *([split_url(public).hostname or ""] if public else [])}
     try:
         family, *_, place = socket.getaddrinfo(host, found["port"], type=socket.SOCK_STREAM)[0]
-        local = _is_loopback(str(place[0]))
-        if not settings.password and not (local and all(map(_is_loopback, names - {host}))):
+        local = is_loopback(str(place[0]))
+        if not settings.password and not (local and all(map(is_loopback, names - {host}))):
             raise UsageError(
                 "the page holds recordings of your home, so beyond this machine it needs a "
                 "password; set web.password in the configuration"
@@ -56,10 +56,3 @@ def _public_url(url: str) -> str:
     if not parts or parts.username or parts.path.strip("/") or parts.query:
         raise UsageError("web.url must have no path and no password, as http://pi.local:8556 has")
     return f"{parts.scheme}://{parts.netloc}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

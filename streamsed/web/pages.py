@@ -20,11 +20,11 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from streamsed.audio.files import read_file
+from streamsed.config.hours import local_time, spoken_duration
 from streamsed.errors import StreamsedError
-from streamsed.hours import local_time, spoken_duration
 from streamsed.messages import iso_time
-from streamsed.names import spoken
-from streamsed.outputs.clips import MISSED_S
+from streamsed.plumbing.names import spoken
+from streamsed.store.clips import MISSED_S
 from streamsed.web.access import Password
 from streamsed.web.actions import ORDINARY_S, Actions, Form
 from streamsed.web.spectrogram import spectrogram_png
@@ -88,7 +88,7 @@ class Pages:
 
     def _events(self, request: Request) -> Response:
         chosen = {name: request.query_params.get(name, "") for name in ("label", "source", "day")}
-        labels, sources = ([chosen[name]] * bool(chosen[name]) for name in ("label", "source"))
+        labels, sources = ([chosen[name]] if chosen[name] else [] for name in ("label", "source"))
         before = self._before(request, chosen["day"])
         entries = self._timeline.newest(before, labels, sources, _PAGE_EVENTS + 1)
         older = None
@@ -182,7 +182,7 @@ class Pages:
         page = self._templates.get_template(f"{name}.html").render(
             own,
             page=name,
-            here=_own_path(request.url.path + f"?{query}" * bool(query)),
+            here=_own_path(f"{request.url.path}?{query}" if query else request.url.path),
             control=self._control,
             statuses=self._timeline.statuses.copy(),
             labels=self._actions.known_labels(),
@@ -199,7 +199,7 @@ class Pages:
         then, now = (
             local_time(t, self._control.settings.config.zone) for t in (unix_s, time.time())
         )
-        day = f"{then:%a} {then.day} {then:%b}" + f" {then.year}" * (then.year != now.year)
+        day = f"{then:%a} {then.day} {then:%b}" + ("" if then.year == now.year else f" {then.year}")
         return f"{'Today' if then.date() == now.date() else day}, {then:%H:%M:%S}"
 
 

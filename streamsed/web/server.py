@@ -15,12 +15,12 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.sessions import SessionMiddleware
 
+from streamsed.config.paths import data_folder
 from streamsed.daemon.assembly import Assembled
 from streamsed.daemon.daemon import Daemon
-from streamsed.daemon.settings import LayeredSettings
-from streamsed.history.database import data_folder
-from streamsed.reviews.learnt import LearntModels
-from streamsed.reviews.store import Reviews
+from streamsed.detection.settings import LayeredSettings
+from streamsed.model.learnt import LearntModels
+from streamsed.store.reviews import Reviews
 from streamsed.web.access import Access, Password
 from streamsed.web.actions import Actions
 from streamsed.web.address import Address

@@ -3,8 +3,8 @@
 import av
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.features import LogMel
+from streamsed.model.features import LogMel
+from streamsed.units import Floats
 
 _MAX_COLUMNS = 900
 _LEAST_RANGE_DB = 35

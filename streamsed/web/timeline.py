@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamsed.errors import StreamsedError
-from streamsed.history.queries import Record, read_event, read_newest
 from streamsed.messages import Edge, Offset, Status, iso_time, unix_time
-from streamsed.outputs.clips import clip_name
-from streamsed.outputs.output_queue import Item, Output
-from streamsed.reviews.store import Review, Reviews
+from streamsed.plumbing.output import Item, Output
+from streamsed.store.clips import clip_name
+from streamsed.store.queries import Record, read_event, read_newest
+from streamsed.store.reviews import Review, Reviews
 
 _MAX_RECENT = 1000
 

@@ -7,14 +7,14 @@ import time
 
 import pytest
 
-from streamsed.alerts.http import DeliveryError, HttpTarget
 from streamsed.alerts.services import Service
+from streamsed.config.schema import HistorySettings
 from streamsed.errors import UsageError
-from streamsed.history.database import HistorySettings
-from tests.support import sounds
-from tests.support.daemons import backdate_journal
-from tests.support.processes import PATIENCE_S, free_endpoint, free_port, run, until
-from tests.support.servers import Receiver
+from streamsed.plumbing.http import DeliveryError, HttpTarget
+from testbed import sounds
+from testbed.daemons import backdate_journal
+from testbed.processes import PATIENCE_S, free_endpoint, free_port, run, until
+from testbed.servers import Receiver
 
 ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
 
@@ -193,7 +193,7 @@ def test_a_webhook_logs_in_and_gives_up_on_a_server_that_hangs(receiver, monkeyp
     target = HttpTarget("hook", receiver.url.replace("//", "//me:a%23b@") + "é x")
     target.request(b"{}")
     assert receiver.requests[0].headers["Authorization"] == "Basic bWU6YSNi"
-    monkeypatch.setattr("streamsed.alerts.http._TIMEOUT_S", 0.2)
+    monkeypatch.setattr("streamsed.plumbing.http._TIMEOUT_S", 0.2)
     receiver.status = None
     with pytest.raises(DeliveryError, match="does not answer"):
         target.request(b"{}")

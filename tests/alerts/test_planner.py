@@ -3,10 +3,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from streamsed.alerts.planner import Planner, State
-from streamsed.alerts.settings import AlertSettings
-from streamsed.hours import within
+from streamsed.config.hours import within
+from streamsed.config.schema import AlertSettings
 from streamsed.messages import iso_time, unix_time
-from tests.support.daemons import offset, onset, status
+from testbed.daemons import offset, onset, status
 
 LONDON = ZoneInfo("Europe/London")
 START = unix_time("2026-01-02T03:12:00Z")

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import soxr
 
-from streamsed.annotations.datasets import read_dataset
 from streamsed.audio.conditioning import Conditioner
 from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.files import read_file
-from streamsed.synthesis.decoys import coloured_noise
-from tests.support import sounds
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.synthesis.decoys import coloured_noise
+from testbed import sounds
 
 
 def causes(samples, rate=16_000):

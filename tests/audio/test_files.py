@@ -10,7 +10,7 @@ import soxr
 
 import streamsed
 from streamsed.audio.files import read_file
-from tests.support import sounds
+from testbed import sounds
 
 FORMATS = sorted(path for path in (sounds.SHARED / "formats").glob("*/*"))
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import soxr
 
-from streamsed.audio import portaudio
-from streamsed.audio.microphone import Microphone
-from streamsed.audio.source import SourceLostError
-from tests.support import sounds
-from tests.support.daemons import make_daemon, running
-from tests.support.processes import until
+from streamsed.audio.sources import portaudio
+from streamsed.audio.sources.base import SourceLostError
+from streamsed.audio.sources.microphone import Microphone
+from testbed import sounds
+from testbed.daemons import make_daemon, running
+from testbed.processes import until
 
 
 class StubbornBackend:

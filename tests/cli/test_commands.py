@@ -10,9 +10,9 @@ import pytest
 import soundfile
 
 import streamsed
-from tests.support import sounds
-from tests.support.processes import PATIENCE_S, STREAMSED, free_endpoint, json_lines, run, until
-from tests.support.servers import http_server
+from testbed import sounds
+from testbed.processes import PATIENCE_S, STREAMSED, free_endpoint, json_lines, run, until
+from testbed.servers import http_server
 
 ROOT = Path(__file__).parents[2]
 FIELDS = ("label", "onset", "offset", "score", "detected_at", "peak_dbfs")

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import streamsed
-from tests.support.processes import run
+from testbed.processes import run
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,7 +62,7 @@ def test_asking_for_a_missing_card_gets_one_line():
 
 @without_card
 def test_a_card_that_is_counted_but_does_not_work_costs_one_warning(monkeypatch, caplog, alarm_wav):
-    monkeypatch.setattr("streamsed.detection.engines.choice._NVIDIA_DRIVER_FILES", [__file__])
+    monkeypatch.setattr("streamsed.model.engines.choice._NVIDIA_DRIVER_FILES", [__file__])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert streamsed.detect(alarm_wav) == streamsed.detect(alarm_wav, device="cpu") != []
     assert [record.levelno for record in caplog.records] == [logging.WARNING]

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.support import sounds
-from tests.support.processes import free_endpoint, require, run
+from testbed import sounds
+from testbed.processes import free_endpoint, require, run
 
 CONFIG = '[sources.hall]\ninput = "mic"\n[alerts.hub]\nwebhook = "http://127.0.0.1:9/${TOKEN}"\n'
 

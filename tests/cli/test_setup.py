@@ -3,9 +3,9 @@ import subprocess
 import soundfile
 
 from streamsed.cli.guided.answers import Answers, as_toml
-from streamsed.daemon.config import read_config
-from tests.support import sounds
-from tests.support.processes import PATIENCE_S, STREAMSED, run, until
+from streamsed.config.loading import read_config
+from testbed import sounds
+from testbed.processes import PATIENCE_S, STREAMSED, run, until
 
 
 def test_a_newcomer_gets_a_tested_alert_and_a_configuration(processes, pulse, receiver, tmp_path):

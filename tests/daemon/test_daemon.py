@@ -9,27 +9,27 @@ import pytest
 
 import streamsed
 from streamsed.audio.conditioning import Loss
-from streamsed.audio.playback import Playback
-from streamsed.audio.source import SourceLostError
+from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
+from streamsed.audio.sources.base import SourceLostError
+from streamsed.audio.sources.choice import NamedSource
+from streamsed.audio.sources.playback import Playback
+from streamsed.config.schema import Adjustment, Selection
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
 from streamsed.daemon.control import Control
 from streamsed.daemon.daemon import Daemon
-from streamsed.daemon.pace import LossDetector, RateMeter, wrong_rate
-from streamsed.daemon.settings import gather
-from streamsed.daemon.sources import NamedSource
-from streamsed.detection.engines.onnx import OnnxEngine
 from streamsed.detection.message_builder import MessageBuilder
-from streamsed.detection.selection import Adjustment, Selection
+from streamsed.detection.settings import gather
 from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Change
-from streamsed.logs import QueuedLog
 from streamsed.messages import Envelope
-from streamsed.outputs.output_queue import Output
-from streamsed.synthesis.catalogue import synthesise
-from tests.support import sounds
-from tests.support.daemons import Collector, Scripted, make_daemon, running
-from tests.support.processes import until
+from streamsed.model.engines.onnx import OnnxEngine
+from streamsed.plumbing.logs import QueuedLog
+from streamsed.plumbing.output import Output
+from streamsed.training.synthesis.catalogue import synthesise
+from testbed import sounds
+from testbed.daemons import Collector, Scripted, make_daemon, running
+from testbed.processes import until
 
 
 def recording(samples):

@@ -15,8 +15,8 @@ import pytest
 import soundfile
 import soxr
 
-from tests.support import sounds
-from tests.support.processes import PATIENCE_S, free_endpoint, free_port, run, until
+from testbed import sounds
+from testbed.processes import PATIENCE_S, free_endpoint, free_port, run, until
 
 ALARM = {"label": "smoke_alarm"}
 

@@ -5,7 +5,7 @@ import pytest
 
 import streamsed
 from streamsed.detection.repetition import Lasting
-from tests.support import sounds
+from testbed import sounds
 
 ALARMS = {"alarm", "smoke_alarm"}
 

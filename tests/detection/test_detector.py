@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 
 import streamsed
 from streamsed.audio.conditioning import Conditioner
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
+from streamsed.client.event_recovery import EventRecovery
+from streamsed.config.schema import Adjustment, Compute, Selection
 from streamsed.detection.pipeline import open_pipeline
-from streamsed.detection.rules import Rule
-from streamsed.detection.selection import Adjustment, Selection, resolve
+from streamsed.detection.rulebook import resolve
 from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Tracker
-from streamsed.outputs.event_recovery import EventRecovery
-from streamsed.synthesis.decoys import coloured_noise
-from streamsed.synthesis.demo import SCRIPT, demo_scene
-from tests.support import sounds
-from tests.support.daemons import onset
+from streamsed.model.folder import load_model
+from streamsed.model.rules import Rule
+from streamsed.training.synthesis.decoys import coloured_noise
+from streamsed.training.synthesis.demo import SCRIPT, demo_scene
+from testbed import sounds
+from testbed.daemons import onset
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsed.detection.rules import Rule
 from streamsed.detection.tracker import Tracker
+from streamsed.model.rules import Rule
 
 
 def track(scores, rule, tags=1.0, cuts=()):

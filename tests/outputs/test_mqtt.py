@@ -4,11 +4,11 @@ import re
 import signal
 import subprocess
 
-from streamsed.outputs.home_assistant import slug
-from streamsed.outputs.mqtt_connection import default_node
-from tests.support import sounds
-from tests.support.daemons import backdate_journal
-from tests.support.processes import PATIENCE_S, free_endpoint, run, until
+from streamsed.outputs.mqtt.connection import default_node
+from streamsed.outputs.mqtt.topics import slug
+from testbed import sounds
+from testbed.daemons import backdate_journal
+from testbed.processes import PATIENCE_S, free_endpoint, run, until
 
 ALARM = "streamsed/attic/hall/smoke_alarm/state"
 DAEMON = "streamsed/attic/availability"

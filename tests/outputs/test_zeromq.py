@@ -13,15 +13,17 @@ from hypothesis import strategies as st
 
 import streamsed
 from streamsed import messages
-from streamsed.outputs import subscriber as subscriber_module
-from streamsed.outputs.curve import create_keys
-from streamsed.outputs.event_recovery import EventRecovery
-from streamsed.outputs.output_queue import Output, OutputQueue
-from streamsed.outputs.publisher import Publisher, ZeroMqSettings, is_local
-from streamsed.outputs.subscriber import Subscriber
-from tests.support import sounds
-from tests.support.daemons import ENVELOPE, offset, onset, status
-from tests.support.processes import STREAMSED, free_endpoint, until
+from streamsed.client import subscriber as subscriber_module
+from streamsed.client.event_recovery import EventRecovery
+from streamsed.client.subscriber import Subscriber
+from streamsed.config.schema import ZeroMqSettings
+from streamsed.outputs.dispatch import OutputQueue
+from streamsed.outputs.zeromq.keys import create_keys
+from streamsed.outputs.zeromq.publisher import Publisher, is_local
+from streamsed.plumbing.output import Output
+from testbed import sounds
+from testbed.daemons import ENVELOPE, offset, onset, status
+from testbed.processes import STREAMSED, free_endpoint, until
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
@@ -166,7 +168,7 @@ def test_curve_admits_listed_keys_alone(tmp_path):
 
 @pytest.mark.parametrize(("local", "spectrum"), [(True, [-50]), (False, None)])
 def test_beyond_loopback_there_is_a_warning_and_no_spectrum(monkeypatch, caplog, local, spectrum):
-    monkeypatch.setattr("streamsed.outputs.publisher.is_local", lambda _: local)
+    monkeypatch.setattr("streamsed.outputs.zeromq.publisher.is_local", lambda _: local)
     scores = messages.Scores(
         **ENVELOPE, position=1, scores={}, tags={}, level_dbfs=-3, spectrum=[-50]
     )

@@ -10,12 +10,12 @@ import soundfile
 
 import streamsed
 from streamsed import messages
-from streamsed.daemon.settings import gather
-from streamsed.outputs.home_assistant import SourceTopics
+from streamsed.detection.settings import gather
+from streamsed.outputs.mqtt.topics import SourceTopics
 from streamsed.training.recipes import read_recipe
+from testbed import sounds
+from testbed.processes import PATIENCE_S, json_lines, run
 from tests.released import surface
-from tests.support import sounds
-from tests.support.processes import PATIENCE_S, json_lines, run
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.json"))
 

@@ -10,17 +10,16 @@ import pytest
 import soundfile
 
 import streamsed
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.selection import Selection, resolve
+from streamsed.config.schema import ClipSettings, Compute, Selection
+from streamsed.detection.rulebook import resolve
 from streamsed.errors import StreamsedError
-from streamsed.history.queries import Listening
-from streamsed.outputs.clips import ClipSettings
 from streamsed.reports import from_files, streams, summary
 from streamsed.reports.clock_times import Probed, probe, start_of
-from streamsed.reviews.store import Review, Reviews
-from tests.support import sounds
-from tests.support.pages import launch_browser
-from tests.support.processes import run
+from streamsed.store.queries import Listening
+from streamsed.store.reviews import Review, Reviews
+from testbed import sounds
+from testbed.pages import launch_browser
+from testbed.processes import run
 
 LONDON = ZoneInfo("Europe/London")
 ONLY_ALARMS = "--labels", "smoke_alarm", "--timezone", "Europe/London"

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from streamsed.annotations.recordings import Span
-from streamsed.detection.taught import sigmoid
+from streamsed.model.heads import sigmoid
+from streamsed.training.datasets.recordings import Span
 from streamsed.training.recipes import LabelSettings
 from streamsed.training.scenes.calibration import fit_rules, fit_scale
 from streamsed.training.scenes.validation import Truth

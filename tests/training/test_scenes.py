@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from streamsed.annotations.recordings import Recording
-from streamsed.synthesis.catalogue import SYNTHESISERS, synthesise
+from streamsed.training.datasets.recordings import Recording
 from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SILENT, SOUNDING, Copy, Sound
 from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.muon import Muon, orthogonalised
 from streamsed.training.scenes.objective import peak_loss
+from streamsed.training.synthesis.catalogue import SYNTHESISERS, synthesise
 
 
 @pytest.mark.parametrize("name", SYNTHESISERS)

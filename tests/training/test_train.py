@@ -11,19 +11,19 @@ import soundfile
 import torch
 
 import streamsed
-from streamsed.annotations.datasets import read_dataset
-from streamsed.annotations.recordings import Recording, Span
-from streamsed.detection.model import load_model
+from streamsed.config.paths import find_recipe
 from streamsed.errors import UsageError
-from streamsed.shipped import find_recipe
+from streamsed.model.folder import load_model
+from streamsed.training.datasets.layouts import read_dataset
+from streamsed.training.datasets.recordings import Recording, Span
 from streamsed.training.recipes import Teachers, read_recipe
 from streamsed.training.run import Run
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.train import train
 from streamsed.training.weak_labels.loop import balanced_order
 from streamsed.training.weak_labels.windows import Windows
-from tests.support import sounds
-from tests.support.processes import free_port, run
+from testbed import sounds
+from testbed.processes import free_port, run
 
 PITCHES = {"low": 400, "high": 2500}
 WEAK = """

@@ -2,11 +2,11 @@
 
 import pytest
 
-from streamsed.outputs.clips import ClipSettings
-from streamsed.reviews.store import Reviews
-from tests.support import sounds
-from tests.support.pages import launch_browser, with_page
-from tests.support.processes import LEARNING_PATIENCE_S, PATIENCE_S, until
+from streamsed.config.schema import ClipSettings
+from streamsed.store.reviews import Reviews
+from testbed import sounds
+from testbed.pages import launch_browser, with_page
+from testbed.processes import LEARNING_PATIENCE_S, PATIENCE_S, until
 
 api = pytest.importorskip("playwright.sync_api")
 expect = api.expect

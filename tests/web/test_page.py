@@ -6,12 +6,12 @@ import sqlite3
 
 import pytest
 
-from streamsed.history.database import HistorySettings, data_folder
-from streamsed.outputs.clips import ClipSettings
-from streamsed.reviews.store import Reviews
-from tests.support import sounds
-from tests.support.pages import attach_page, with_page
-from tests.support.processes import PATIENCE_S, free_endpoint, run, until
+from streamsed.config.paths import data_folder
+from streamsed.config.schema import ClipSettings, HistorySettings
+from streamsed.store.reviews import Reviews
+from testbed import sounds
+from testbed.pages import attach_page, with_page
+from testbed.processes import PATIENCE_S, free_endpoint, run, until
 
 ALARM = sounds.scene(13, (2, sounds.pulses(3)))
 

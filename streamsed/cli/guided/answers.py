@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from streamsed.daemon.config import VERSION
+from streamsed.config.schema import VERSION
 
 
 @dataclass

@@ -12,28 +12,27 @@ from typing import TypeVar
 import numpy as np
 import typer
 
-from streamsed.alerts.http import HttpTarget
-from streamsed.alerts.settings import AlertSettings
-from streamsed.audio.conditioning import Floats, level_dbfs
+from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
-from streamsed.audio.microphone import input_devices
-from streamsed.audio.portaudio import import_sounddevice
-from streamsed.audio.source import Source, record
+from streamsed.audio.sources.base import Source, record
+from streamsed.audio.sources.choice import open_source
+from streamsed.audio.sources.microphone import input_devices
+from streamsed.audio.sources.portaudio import import_sounddevice
 from streamsed.cli.guided.answers import Answers, as_toml
 from streamsed.cli.recording import record_examples
-from streamsed.daemon.config import SourceSettings
-from streamsed.daemon.sources import open_source
+from streamsed.config.paths import data_folder
+from streamsed.config.schema import AlertSettings, Compute, SourceSettings
 from streamsed.daemon.trial import send_test
-from streamsed.detection.engines.choice import Compute
-from streamsed.detection.model import load_model
 from streamsed.detection.pipeline import open_pipeline
-from streamsed.detection.selection import check_labels, resolve
+from streamsed.detection.rulebook import check_labels, resolve
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.history.database import data_folder
-from streamsed.names import check_name, split_labels, spoken
-from streamsed.terminal import printable
-from streamsed.textfiles import replace_file
-from streamsed.training.teaching.teach import Home, teach
+from streamsed.model.folder import load_model
+from streamsed.plumbing.escaping import printable
+from streamsed.plumbing.files import replace_file
+from streamsed.plumbing.http import HttpTarget
+from streamsed.plumbing.names import check_name, split_labels, spoken
+from streamsed.teaching.teach import Home, teach
+from streamsed.units import Floats
 
 log = logging.getLogger(__name__)
 

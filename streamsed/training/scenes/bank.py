@@ -9,15 +9,10 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
-from streamsed.annotations.recordings import Recording
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.audio.files import read_file
-from streamsed.detection.features import LogMel
 from streamsed.errors import StreamsedError
-from streamsed.progress import meter
-from streamsed.synthesis.catalogue import fingerprint, synthesise
-from streamsed.synthesis.recording import room
-from streamsed.synthesis.signals import Random, choose, log_uniform
+from streamsed.model.features import LogMel
+from streamsed.plumbing.progress import meter
 from streamsed.training.acoustics import (
     change_speed,
     compressed,
@@ -28,8 +23,13 @@ from streamsed.training.acoustics import (
     telephone,
 )
 from streamsed.training.cache import cache_folder, cached_folder, file_stamps
+from streamsed.training.datasets.recordings import Recording
 from streamsed.training.recipes import SceneTraining, Synthesised
 from streamsed.training.scenes.yamnet import WINDOW_SAMPLES, Projection, Yamnet, windows_of
+from streamsed.training.synthesis.catalogue import fingerprint, synthesise
+from streamsed.training.synthesis.recording import room
+from streamsed.training.synthesis.signals import Random, choose, log_uniform
+from streamsed.units import SAMPLE_RATE, Floats
 
 SILENT, UNSURE, SOUNDING = 0, 1, 2
 

@@ -15,16 +15,17 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch.nn import functional
 
-from streamsed.audio.conditioning import Floats
+from streamsed.config.schema import Sensitivity
 from streamsed.detection.pipeline import finished
 from streamsed.detection.repetition import STAGES
-from streamsed.detection.rules import Rule, Sensitivity
-from streamsed.detection.taught import sigmoid
 from streamsed.detection.tracker import Tracker
-from streamsed.evaluation.event_counts import EventCounts
+from streamsed.model.heads import sigmoid
+from streamsed.model.rules import Rule
 from streamsed.training.acoustics import runs
+from streamsed.training.evaluation.event_counts import EventCounts
 from streamsed.training.recipes import LabelSettings
 from streamsed.training.scenes.validation import Truth
+from streamsed.units import Floats
 
 # False alerts an hour, over all labels, in validation scenes far busier than a home.
 BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 10.0, "high": 30.0}

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 import soundfile
 
-from streamsed.annotations.recordings import Recording, Span
-from streamsed.audio.conditioning import SAMPLE_RATE
 from streamsed.audio.files import read_file
 from streamsed.errors import StreamsedError
 from streamsed.training.cache import cached_folder, file_stamps
+from streamsed.training.datasets.recordings import Recording, Span
+from streamsed.units import SAMPLE_RATE
 
 _MARGIN_S = 0.3  # a label's edges are rough, so what is next to them is no negative
 _SHORTEST_PAUSE_S = 1.0

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
-from streamsed.audio.conditioning import Floats
-from streamsed.networks.network import Network
-from streamsed.progress import progress
+from streamsed.model.networks.network import Network
+from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.scenes.mixer import Mixer, Scene
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
 from streamsed.training.scenes.validation import Validation
+from streamsed.units import Floats
 
 _WARM_UP_EPOCHS = 0.3
 _AVERAGED_EPOCHS = 0.4

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsed.annotations.recordings import Recording
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.detection.features import LogMel
-from streamsed.synthesis.signals import Random
+from streamsed.model.features import LogMel
+from streamsed.training.datasets.recordings import Recording
 from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SOUNDING, UNSURE, Copy, Sound
 from streamsed.training.scenes.sampling import Sampler
 from streamsed.training.scenes.variation import Variation
 from streamsed.training.scenes.yamnet import WINDOW_S
+from streamsed.training.synthesis.signals import Random
+from streamsed.units import SAMPLE_RATE, Floats
 
 NO_SOUND = -100  # what PyTorch's cross-entropy ignores
 

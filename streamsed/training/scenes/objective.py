@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamsed.networks.convolutions import GatedConvolution
-from streamsed.networks.network import Network
+from streamsed.model.networks.convolutions import GatedConvolution
+from streamsed.model.networks.network import Network
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer
 from streamsed.training.scenes.muon import Muon

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from streamsed.annotations.recordings import Recording
 from streamsed.audio.files import find_audio_files
 from streamsed.training.cache import cached_folder
+from streamsed.training.datasets.recordings import Recording
 from streamsed.training.recipes import Packaged
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamsed.synthesis.signals import Random
 from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import Sound
+from streamsed.training.synthesis.signals import Random
 
 
 class Sampler:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.taught import sigmoid
+from streamsed.model.heads import sigmoid
 from streamsed.training.scenes.validation import Validation
+from streamsed.units import Floats
 
 _QUICK_LOOK_MINUTES = 120
 _STRETCHES = 15  # of each minute, in each of which a label can be false once

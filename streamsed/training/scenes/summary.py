@@ -5,11 +5,11 @@ from statistics import mean, median
 
 import numpy as np
 
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.rules import Sensitivity
+from streamsed.config.schema import Sensitivity
 from streamsed.training.recipes import LabelSettings
 from streamsed.training.scenes.calibration import Fit, count
 from streamsed.training.scenes.validation import Validation
+from streamsed.units import Floats
 
 
 def validation_tables(

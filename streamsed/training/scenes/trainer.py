@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from streamsed.annotations.reading import readable_recordings, report_skipped
-from streamsed.annotations.recordings import Recording, labels_of
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.features import LogMel
-from streamsed.detection.model import Accuracy, Label
 from streamsed.detection.repetition import STAGES
 from streamsed.detection.room_tone import RoomTone
 from streamsed.errors import StreamsedError
-from streamsed.networks.capsules import CapsuleHead
-from streamsed.networks.network import Network
+from streamsed.model.features import LogMel
+from streamsed.model.folder import Accuracy, Label
+from streamsed.model.negatives import Sample
+from streamsed.model.networks.capsules import CapsuleHead
+from streamsed.model.networks.network import Network
+from streamsed.training.datasets.reading import readable_recordings, report_skipped
+from streamsed.training.datasets.recordings import Recording, labels_of
 from streamsed.training.recipes import LabelSettings, Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
@@ -29,7 +29,7 @@ from streamsed.training.scenes.scoring import scene_logits
 from streamsed.training.scenes.summary import validation_tables
 from streamsed.training.scenes.validation import Validation, validation_scenes
 from streamsed.training.scenes.yamnet import Yamnet
-from streamsed.training.teaching.negatives import Sample
+from streamsed.units import Floats
 
 log = logging.getLogger(__name__)
 

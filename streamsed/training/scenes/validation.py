@@ -9,17 +9,17 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamsed.annotations.reading import readable_recordings
-from streamsed.annotations.recordings import Recording, Span
-from streamsed.audio.conditioning import Floats
-from streamsed.detection.features import LogMel
-from streamsed.progress import progress
-from streamsed.synthesis.catalogue import fingerprint, synthesise
-from streamsed.synthesis.signals import Random
+from streamsed.model.features import LogMel
+from streamsed.plumbing.progress import progress
 from streamsed.training.cache import cached_folder, file_stamps
+from streamsed.training.datasets.reading import readable_recordings
+from streamsed.training.datasets.recordings import Recording, Span
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import synthetic_recording
 from streamsed.training.soundscapes import Palette, Take, compose, pick
+from streamsed.training.synthesis.catalogue import fingerprint, synthesise
+from streamsed.training.synthesis.signals import Random
+from streamsed.units import Floats
 
 _VERSION = 3
 _ENOUGH_RECORDINGS = 8

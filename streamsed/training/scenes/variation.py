@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.detection.features import LogMel
-from streamsed.synthesis.signals import Random
+from streamsed.model.features import LogMel
 from streamsed.training.scenes.bank import SOUNDING, Copy
+from streamsed.training.synthesis.signals import Random
+from streamsed.units import SAMPLE_RATE, Floats
 
 _RIPPLES = 6
 

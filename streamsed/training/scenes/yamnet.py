@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn import functional
 
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
 from streamsed.errors import StreamsedError, require_extra
+from streamsed.units import SAMPLE_RATE, Floats
 
 WINDOW_SAMPLES = 15_360
 WINDOW_S = WINDOW_SAMPLES / SAMPLE_RATE

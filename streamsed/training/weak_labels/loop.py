@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamsed.networks.multi_scale import build_network
-from streamsed.networks.network import Network
-from streamsed.progress import progress
-from streamsed.synthesis.signals import Random
+from streamsed.model.networks.multi_scale import build_network
+from streamsed.model.networks.network import Network
+from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, WeakLabelTraining
 from streamsed.training.run import Run
+from streamsed.training.synthesis.signals import Random
 from streamsed.training.weak_labels.windows import Windows
 
 _NORM_WINDOWS = 64

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamsed.annotations.reading import report_skipped
-from streamsed.annotations.recordings import Recording, labels_of
-from streamsed.detection.features import LogMel
-from streamsed.detection.model import Label
-from streamsed.detection.rules import SENSITIVITIES
+from streamsed.config.schema import SENSITIVITIES
 from streamsed.errors import StreamsedError
+from streamsed.model.features import LogMel
+from streamsed.model.folder import Label
+from streamsed.model.negatives import Sample
+from streamsed.training.datasets.reading import report_skipped
+from streamsed.training.datasets.recordings import Recording, labels_of
 from streamsed.training.recipes import Recipe, WeakLabelTraining
 from streamsed.training.run import Run
 from streamsed.training.saving import Trained
-from streamsed.training.teaching.negatives import Sample
 from streamsed.training.weak_labels.loop import best_epochs, fit
 from streamsed.training.weak_labels.windows import Windows
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamsed.annotations.reading import readable_recordings
-from streamsed.annotations.recordings import Recording
-from streamsed.audio.conditioning import SAMPLE_RATE, Floats
-from streamsed.detection.features import LogMel
-from streamsed.detection.model import WINDOW_S
+from streamsed.model.features import LogMel
+from streamsed.model.folder import WINDOW_S
 from streamsed.training.cache import cached_folder, file_stamps
+from streamsed.training.datasets.reading import readable_recordings
+from streamsed.training.datasets.recordings import Recording
+from streamsed.units import SAMPLE_RATE, Floats
 
 _VERSION = 1
 

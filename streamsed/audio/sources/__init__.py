@@ -1,0 +1,1 @@
+"""Microphones, streams, pipes and recordings."""

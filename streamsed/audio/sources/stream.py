@@ -1,0 +1,160 @@
+"""RTSP and HTTP streams, through PyAV."""
+
+import contextlib
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from streamsed.audio.conditioning import Loss, RawBlock, condition
+from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
+from streamsed.audio.sources.base import Blocks, SourceLostError
+from streamsed.audio.sources.raw import RawFormat, announced_format
+from streamsed.errors import UsageError
+from streamsed.plumbing import tls
+from streamsed.plumbing.urls import shown_url, split_url
+from streamsed.units import SAMPLE_RATE
+
+PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+
+_OPEN_TIMEOUT_S = 8
+_WAV_PACKET_BYTES = 5120  # 160 ms of 16 kHz mono; FFmpeg would wait for more
+# PyAV lets go of the interpreter's lock a dozen times for each packet. Threads that decode at the
+# same time pass it to and fro at each of them, which costs more than the decoding.
+_DECODING = threading.Lock()
+
+
+class NetworkStream:
+    live = True
+    waits = False
+
+    def __init__(
+        self,
+        url: str,
+        channel: int | None,
+        actual_rate: int | None = None,
+        raw: RawFormat | None = None,
+        verify_tls: bool = False,
+        ca_file: str | None = None,
+    ) -> None:
+        scheme, _, rest = url.partition(":")
+        self._url, self._channel = f"{scheme.lower()}:{rest}", channel
+        self._parts = split_url(self._url)
+        self._rtsp = self._url.startswith("rtsp")
+        self._actual_rate, self._raw = actual_rate, None if self._rtsp else raw
+        self.jitter_s = 2.5 if self._rtsp else 6.0  # radio servers send seconds at a time
+        self.sample_rate = SAMPLE_RATE
+        self._ca_file = ca_file and str(Path(ca_file).expanduser())
+        self._tls = self._checking_context() if verify_tls or ca_file else None
+
+    def _checking_context(self) -> ssl.SSLContext:
+        if not self._secure:
+            raise UsageError(
+                f"{shown_url(self._url)} has no certificate to check; "
+                f"begin it with {self._parts.scheme}s://, or remove verify_tls and ca_file"
+            )
+        try:
+            return tls.client_context(self._ca_file)
+        except OSError as error:
+            raise UsageError(
+                f"cannot load {self._ca_file} ({error.strerror}); give a PEM file as ca_file"
+            ) from error
+
+    def blocks(self, stop: threading.Event) -> Blocks:
+        import av
+
+        try:
+            with self._open() as container:
+                if not container.streams.audio:
+                    raise self._lost("it has no sound track; switch on the camera's audio")
+                yield from condition(self._decode(container, stop), self._channel)
+            cause = "the stream ended"  # which is also how a killed server looks
+        except ssl.SSLCertVerificationError as error:
+            raise self._lost(tls.refusal(error)) from None
+        except av.ExitError:
+            cause = "no data"
+        except (av.FFmpegError, OSError) as error:
+            cause = error.strerror or "failed"  # its full text holds the URL, password and all
+        except (ValueError, UsageError):
+            cause = "its audio has a format or channels that cannot be used"
+        raise self._lost(f"{cause}; check the address, the password and the server")
+
+    def _lost(self, cause: str) -> SourceLostError:
+        return SourceLostError(f"{shown_url(self._url)}: {cause}")
+
+    def _open(self) -> Any:
+        import av
+
+        try:
+            return open_container(
+                self._url,
+                format=self._raw and self._raw.encoding,
+                options=self._options(),
+                timeout=(_OPEN_TIMEOUT_S, self.jitter_s),
+            )
+        except av.FFmpegError as error:
+            # FFmpeg says "I/O error" of a refused certificate, and reads no Content-Type for us.
+            if self._tls:
+                self._shake_hands(self._tls)
+            if self._rtsp or self._raw or isinstance(error, av.HTTPError | ConnectionError):
+                raise
+            self._raw = announced_format(self._parts, self._tls)
+            if not self._raw:
+                raise
+        return self._open()
+
+    def _shake_hands(self, context: ssl.SSLContext) -> None:
+        address = self._parts.hostname, self._parts.port or PORTS[self._parts.scheme]
+        with socket.create_connection(address, _OPEN_TIMEOUT_S) as plain:
+            context.wrap_socket(plain, server_hostname=self._parts.hostname).close()
+
+    def _options(self) -> dict[str, str]:
+        # Always said, since FFmpeg's default differs between its versions.
+        options = {"analyzeduration": "500000", "tls_verify": "1" if self._tls else "0"}
+        # The FFmpeg in PyAV's wheels does not know where this system keeps its authorities.
+        if self._tls and (ca_file := self._ca_file or ssl.get_default_verify_paths().cafile):
+            options["ca_file"] = ca_file
+        if self._rtsp:
+            return options | {
+                "rtsp_flags": "prefer_tcp",
+                "protocol_whitelist": "rtsp,rtsps,rtp,tcp,tls" + ("" if self._secure else ",udp"),
+                "allowed_media_types": "audio",
+            }
+        options |= {"protocol_whitelist": "http,https,tcp,tls", "max_probe_packets": "4"}
+        if self._raw:
+            return options | {
+                "sample_rate": str(self._raw.sample_rate),
+                "ch_layout": f"{self._raw.channels}c",
+            }
+        return options | {
+            "format_whitelist": f"{CONTAINERS},flv",
+            "max_size": str(_WAV_PACKET_BYTES),
+        }
+
+    @property
+    def _secure(self) -> bool:
+        return self._parts.scheme.endswith("s")
+
+    def _decode(self, container: Any, stop: threading.Event) -> Iterator[RawBlock | Loss]:
+        import av
+
+        heard_at, sound_index = time.monotonic(), container.streams.audio[0].index
+        holes = HoleFinder(adds_up=False)
+        # RTSP's stamps jump whenever the camera's clock is set, and a wrong rate spoils any.
+        trusts_stamps = not self._rtsp and not self._actual_rate
+        # All streams, or a camera that sends video alone would never time out.
+        for packet in packets(container):
+            if stop.is_set() or time.monotonic() - heard_at > 4 * self.jitter_s:
+                return
+            decoded = []
+            if packet.stream_index == sound_index:
+                with _DECODING, contextlib.suppress(av.InvalidDataError):
+                    decoded = [(holes.missing_s(f), frame_samples(f)) for f in packet.decode()]
+            for missing_s, (samples, rate) in decoded:
+                heard_at, self.sample_rate = time.monotonic(), self._actual_rate or rate
+                if missing_s and trusts_stamps:
+                    yield Loss(missing_s)
+                yield samples, self.sample_rate

@@ -1,0 +1,1 @@
+"""Following a daemon from another program."""

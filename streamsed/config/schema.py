@@ -1,0 +1,183 @@
+"""Every setting of the configuration file. configs/streamsed.toml shows and explains them."""
+
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
+
+from streamsed.config.hours import parse_span, parse_zone
+from streamsed.config.paths import data_folder
+from streamsed.config.settings_files import Settings
+from streamsed.messages import DEFAULT_ENDPOINT
+from streamsed.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Score, Seconds
+
+VERSION = 1
+
+Sensitivity = Literal["low", "normal", "high"]
+SENSITIVITIES: tuple[Sensitivity, ...] = get_args(Sensitivity)
+Device = Literal["auto", "cpu", "cuda"]
+EngineName = Literal["onnx", "torch", "window"]
+PcmFormat = Literal["s16le", "s32le", "f32le", "u8", "mulaw", "alaw"]
+
+Positive = Annotated[float, Meta(gt=0)]
+Wait = Annotated[float, Meta(ge=0)]  # in seconds; as a rule, 0 is for never
+Threads = Annotated[int, Meta(ge=1, le=256)]
+TopicPrefix = Annotated[str, Meta(pattern=r"^[\w-]+(/[\w-]+)*$")]
+
+
+class Compute(Settings, frozen=True, kw_only=True):
+    device: Device = "auto"
+    engine: EngineName | None = None
+    threads: Threads = 1
+    half_precision: bool = False
+
+
+class Adjustment(Settings, frozen=True):
+    """Changes to one label's rule. What is left out stays as it was."""
+
+    enabled: bool | None = None
+    sensitivity: Sensitivity | None = None
+    on: Score | None = None
+    off: Score | None = None
+    tag: Score | None = None
+    min_duration_s: Seconds | None = None
+    gap_s: Seconds | None = None
+    hours: tuple[str, ...] | None = None  # of the day; none for always
+    above_dbfs: Annotated[float, Meta(ge=-120, le=0)] | None = None
+    above_floor_db: Annotated[float, Meta(gt=0, le=120)] | None = None
+
+    def __post_init__(self) -> None:
+        for span in self.hours or ():
+            parse_span(span)
+
+
+class Selection(Settings, frozen=True, kw_only=True):
+    sensitivity: Sensitivity | None = None
+    labels: tuple[str, ...] | None = None  # these and no others
+    rules: dict[str, Adjustment] = {}
+
+
+class SourceSettings(Selection, frozen=True, kw_only=True):
+    input: str = "mic"
+    channel: Annotated[int, Meta(ge=1)] | None = None
+    silence_s: Wait = 30.0
+    # What raw PCM cannot say of itself.
+    sample_rate: int | None = None
+    channels: int = 1
+    pcm_format: PcmFormat | None = None
+    actual_sample_rate: Annotated[int, Meta(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] | None = None
+    verify_tls: bool = False
+    ca_file: str | None = None  # which implies verify_tls
+
+
+class AlertSettings(Settings, frozen=True):
+    notify: str | None = None
+    webhook: str | None = None
+    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    labels: tuple[str, ...] | None = None
+    sources: tuple[str, ...] | None = None
+    cooldown_s: Wait | None = None  # by default a minute for a person, and none for a program
+    after_s: Wait = 0.0
+    hours: tuple[str, ...] = ()
+    repeat_s: Wait = 0.0
+    deaf_after_s: Wait = 60.0
+    max_age_s: Positive = 3600.0  # what is older goes into one summary
+
+    def __post_init__(self) -> None:
+        if [self.notify, self.webhook, self.command].count(None) != 2:
+            raise ValueError("give exactly one of notify, webhook and command")
+        for span in self.hours:
+            parse_span(span)
+
+
+class HeartbeatSettings(Settings, frozen=True):
+    url: str | None = None
+    interval_s: Positive = 60.0
+
+
+class ZeroMqSettings(Settings, frozen=True):
+    bind: str = DEFAULT_ENDPOINT
+    spectrum: bool | None = None  # by default on this machine only
+    secret_key: str | None = None
+    allowed_keys: str | None = None  # a folder of subscribers' public keys
+
+    def __post_init__(self) -> None:
+        if (self.secret_key is None) != (self.allowed_keys is None):
+            raise ValueError("CURVE needs both secret_key and allowed_keys")
+
+
+class MqttSettings(Settings, frozen=True):
+    url: str = ""
+    username: str | None = None
+    password: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    node: str = ""  # tells this daemon from others on the broker
+    topic_prefix: TopicPrefix = "streamsed"
+    discovery_prefix: TopicPrefix = "homeassistant"
+    control: bool = False  # whether whoever can publish to the broker may switch sounds off
+    level_interval_s: Wait = 10.0
+
+
+class HistorySettings(Settings, frozen=True):
+    enabled: bool = True
+    path: str | None = None
+    keep_days: Positive | None = None
+
+    @property
+    def file(self) -> Path:
+        return Path(self.path).expanduser() if self.path else data_folder() / "history.sqlite"
+
+
+class ClipSettings(Settings, frozen=True):
+    enabled: bool = False
+    folder: str | None = None
+    labels: tuple[str, ...] | None = None
+    pre_roll_s: Annotated[float, Meta(ge=0, le=60)] = 2.0
+    max_length_s: Annotated[float, Meta(ge=1, le=600)] = 30.0
+    max_mb: Positive | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder).expanduser() if self.folder else data_folder() / "clips"
+
+
+class MetricsSettings(Settings, frozen=True):
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    host: str = "127.0.0.1"
+
+
+class WebSettings(Settings, frozen=True):
+    bind: str | int | None = None
+    password: str | None = None
+    url: str | None = None  # the page's address as a phone knows it
+
+
+class Config(Selection, frozen=True, kw_only=True):
+    version: Annotated[int, Meta(ge=1)] = VERSION
+    model: str = "home"
+    device: Device = "auto"
+    engine: EngineName | None = None
+    threads: Threads = 1
+    half_precision: bool = False
+    sources: dict[str, SourceSettings] = {}
+    zeromq: ZeroMqSettings = ZeroMqSettings()
+    mqtt: MqttSettings = MqttSettings()
+    history: HistorySettings = HistorySettings()
+    clips: ClipSettings = ClipSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    timezone: str | None = None
+    alerts: dict[str, AlertSettings] = {}
+    heartbeat: HeartbeatSettings = HeartbeatSettings()
+    web: WebSettings = WebSettings()
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """None for the machine's."""
+        return parse_zone(self.timezone) if self.timezone else None
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(**{name: getattr(self, name) for name in Compute.__struct_fields__})

@@ -1,1 +1,0 @@
-"""The SQLite file of past events. docs/history.md describes its tables."""

@@ -1,0 +1,1 @@
+"""A model folder, and running what is in it."""

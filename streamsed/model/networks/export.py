@@ -1,0 +1,74 @@
+"""The streaming step as an ONNX graph."""
+
+import copy
+import logging
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from streamsed.model.networks.baselines import PlainHead
+from streamsed.model.networks.step import Step
+
+
+def exported_graph(step: Step) -> onnx.ModelProto:
+    step = copy.deepcopy(step)
+    for head in [module for module in step.modules() if isinstance(module, PlainHead)]:
+        if isinstance(head.gru, nn.GRU):
+            head.gru = _OnnxGru(head.gru)
+    frames = 3 * step.architecture.frames_per_slice
+    example = (
+        torch.zeros(2, frames, step.bands),
+        torch.ones(2, frames),
+        torch.zeros(2, step.state_size),
+    )
+    sizes = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, {0: Dim.AUTO, 1: Dim.AUTO}, {0: Dim.AUTO}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what it has no use for
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            step.eval(),
+            example,
+            input_names=["log_mel", "valid", "state"],
+            output_names=["outputs", "embedding", "next_state"],
+            dynamic_shapes=sizes,
+            opset_version=18,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    # These hold stack traces, with the paths of the machine that trained.
+    for part in [graph, *graph.node, *graph.input, *graph.output, *graph.initializer]:
+        del part.metadata_props[:]
+    del graph.value_info[:]
+    return model
+
+
+class _OnnxGru(nn.Module):
+    """ONNX's own operator: the exporter fails on a bidirectional GRU of open length."""
+
+    def __init__(self, gru: nn.GRU) -> None:
+        super().__init__()
+        self._units = gru.hidden_size
+
+        def both_ways(name: str) -> Tensor:
+            stacked = torch.stack([getattr(gru, f"{name}_l0{way}") for way in ("", "_reverse")])
+            reset, update, new = stacked.chunk(3, 1)
+            return torch.cat([update, reset, new], 1)
+
+        self.input_weights = nn.Buffer(both_ways("weight_ih"))
+        self.hidden_weights = nn.Buffer(both_ways("weight_hh"))
+        self.biases = nn.Buffer(torch.cat([both_ways("bias_ih"), both_ways("bias_hh")], 1))
+
+    def forward(self, slices: Tensor) -> tuple[Tensor, None]:
+        states = torch.onnx.ops.symbolic(
+            "GRU",
+            [slices.transpose(0, 1), self.input_weights, self.hidden_weights, self.biases],
+            {"direction": "bidirectional", "hidden_size": self._units, "linear_before_reset": 1},
+            dtype=slices.dtype,
+            shape=(slices.shape[1], 2, slices.shape[0], self._units),
+            version=18,
+        )
+        return states.permute(2, 0, 1, 3).flatten(2), None

@@ -1,0 +1,28 @@
+"""The frozen model, as teaching uses it."""
+
+from typing import NamedTuple
+
+from streamsed.model.engines.onnx import OnnxEngine
+from streamsed.model.engines.window import run_whole
+from streamsed.model.folder import Model
+from streamsed.model.heads import Describer, to_logits
+from streamsed.units import Floats
+
+
+class Heard(NamedTuple):
+    inputs: Floats  # [slice, width], for a head
+    logits: Floats  # [slice, label], of the network's own labels
+
+
+class Trunk:
+    def __init__(self, model: Model) -> None:
+        self.spec, self.log_mel = model.spec, model.log_mel()
+        self._engine = OnnxEngine(model, slots=1, threads=1)
+
+    def hear(self, samples: Floats) -> Heard:
+        return self.hear_features(self.log_mel.whole(samples))
+
+    def hear_features(self, log_mel: Floats) -> Heard:
+        log_mel = log_mel[: len(log_mel) - len(log_mel) % self.spec.architecture.frames_per_slice]
+        outputs, embedding = run_whole(self._engine, self.spec, log_mel)
+        return Heard(Describer().push(embedding, log_mel), to_logits(outputs[:, 0].mean(1)))

@@ -1,0 +1,183 @@
+"""Publishing to an MQTT broker, in the form that Home Assistant discovers."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from streamsed.config.schema import MqttSettings
+from streamsed.messages import Edge, Offset, Onset, Status
+from streamsed.model.folder import Traits
+from streamsed.outputs.mqtt.connection import MqttConnection, Received
+from streamsed.outputs.mqtt.events import EventSender, details
+from streamsed.outputs.mqtt.topics import SourceTopics, SwitchState, device_prefix, slug
+from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.plumbing.output import Item, Output
+from streamsed.store.journal import Journal, Reader
+
+log = logging.getLogger(__name__)
+
+
+class Switchboard(Protocol):
+    def state(self, source: str) -> SwitchState: ...
+
+    def change(self, source: str, state: SwitchState) -> None: ...
+
+
+class Mqtt(Output):
+    """Keeps what should be retained, and sends it again whenever the broker may have lost it."""
+
+    name = "MQTT"
+    takes = (Edge, Status)
+    tick_s = 0.5
+
+    def __init__(
+        self,
+        settings: MqttSettings,
+        sources: list[str],
+        traits: Mapping[str, Traits],
+        journal: Journal,
+        switches: Switchboard | None,
+        live: bool,
+    ) -> None:
+        self._settings, self._traits, self._switches = settings, traits, switches
+        self._root = f"{settings.topic_prefix}/{slug(settings.node)}"
+        self._availability = f"{self._root}/availability"
+        prefix = settings.discovery_prefix
+        self._topics = {
+            source: SourceTopics(
+                self._root, settings.node, source if live else f"replay_{source}", prefix
+            )
+            for source in sources
+        }
+        self._retained: dict[str, str] = {self._availability: "online"}
+        # Each source's labels, and their topics.
+        self._entities: dict[str, tuple[list[str], set[str]]] = {}
+        self._level_at = dict.fromkeys(sources, -math.inf)
+        self._log = RateLimitedLog(log)
+        self._connection = MqttConnection(
+            settings, lambda problem: self._log.write(logging.WARNING, f"{problem} (retrying)")
+        )
+        self._events = EventSender(
+            self._connection,
+            Reader(journal, self.name),
+            {source: topics.event for source, topics in self._topics.items()},
+        )
+        self._connection.start(
+            self._availability, [f"{prefix}/status", f"{prefix}/+/+/+/config", f"{self._root}/#"]
+        )
+
+    @property
+    def connected(self) -> bool:
+        return self._connection.connected
+
+    def send(self, item: Item) -> None:
+        assert isinstance(item, Onset | Offset | Status)
+        topics = self._topics[item.source]
+        if isinstance(item, Status):
+            self._describe(item, topics)
+            return
+        attributes = details(item)
+        if isinstance(item, Offset):
+            attributes |= {"duration_s": round(item.offset - item.onset, 3), "reason": item.reason}
+        self._retain(topics.label_attributes(item.label), json.dumps(attributes))
+        self._retain(topics.label_state(item.label), "ON" if isinstance(item, Onset) else "OFF")
+
+    def tick(self) -> None:
+        if len(self._entities) < len(self._topics):
+            return
+        connection = self._connection
+        connection.confirm()
+        resend, connection.overflowed = connection.overflowed, False
+        while connection.news:
+            resend |= self._take(connection.news.popleft())
+        if resend:
+            # The daemon's availability goes last, so that a stale ON is never shown as current.
+            for topic in sorted(self._retained, key=lambda topic: topic == self._availability):
+                connection.publish(topic, self._retained[topic], retain=True)
+        self._events.tick()  # after the availability, or Home Assistant would ignore them
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _take(self, news: Received | None) -> bool:
+        """Returns whether all that is retained must be sent again."""
+        if news is None:
+            where = f"{self._connection.address}, as {self._root}"
+            self._log.write(logging.INFO, f"connected to the MQTT broker at {where}")
+            self._events.connected()
+            return True
+        topic, payload, retained = news
+        if topic == f"{self._settings.discovery_prefix}/status":
+            if payload == b"offline":
+                self._events.home_assistant_left()
+            elif payload == b"online" and not retained:
+                self._events.home_assistant_came()
+            return payload == b"online"
+        if topic == self._availability:
+            return payload == b"offline"  # the will of our own earlier connection can come late
+        ours = (
+            topic.startswith(f"{self._root}/") or f"/{device_prefix(self._settings.node)}" in topic
+        )
+        if retained and ours and topic not in self._retained:
+            # What a dropped label or source left behind, or a command that is not for now.
+            self._connection.publish(topic, "", retain=True)
+        elif topic.endswith("/set") and not retained:
+            self._obey(topic, payload.decode(errors="replace"))
+        return False
+
+    def _obey(self, topic: str, payload: str) -> None:
+        for source, topics in self._topics.items():
+            if self._switches and topic.startswith(f"{topics.root}/"):
+                before, labels = self._switches.state(source), self._entities[source][0]
+                if (after := topics.commanded(before, labels, topic, payload)) != before:
+                    self._switches.change(source, after)
+                    self._echo_switches(source)
+
+    def _echo_switches(self, source: str) -> None:
+        if self._switches:
+            state, labels = self._switches.state(source), self._entities[source][0]
+            for topic, payload in self._topics[source].switch_states(state, labels).items():
+                self._retain(topic, payload)
+
+    def _describe(self, status: Status, topics: SourceTopics) -> None:
+        labels, old_topics = self._entities.get(status.source, (None, set()))
+        if labels != list(status.labels):
+            described = {name: self._traits.get(name, Traits()) for name in status.labels}
+            configs = topics.discovery(
+                described, self._settings.level_interval_s > 0, self._switches is not None
+            )
+            own = {
+                *configs,
+                *map(topics.label_state, status.labels),
+                *map(topics.label_attributes, status.labels),
+                *map(topics.label_switch, status.labels if self._switches else ()),
+            }
+            self._entities[status.source] = list(status.labels), own
+            for topic in old_topics - own:
+                self._retained.pop(topic, None)
+                self._connection.publish(topic, "", retain=True)
+            for topic, config in configs.items():
+                self._retain(topic, json.dumps(config))
+        self._echo_switches(status.source)
+        active = {onset.label for onset in status.active}
+        for label in status.labels:
+            self._retain(topics.label_state(label), "ON" if label in active else "OFF")
+        self._retain(topics.state, status.state)
+        self._retain(topics.availability, "online" if status.state == "listening" else "offline")
+        interval_s = self._settings.level_interval_s
+        # Status comes about once a second, not exactly.
+        if (
+            interval_s
+            and status.level_dbfs is not None
+            and time.monotonic() - self._level_at[status.source] > interval_s - 0.5
+        ):
+            self._level_at[status.source] = time.monotonic()
+            self._connection.publish(topics.level, f"{status.level_dbfs:.1f}")
+
+    def _retain(self, topic: str, payload: str) -> None:
+        if self._retained.get(topic) != payload:
+            self._retained[topic] = payload
+            self._connection.publish(topic, payload, retain=True)

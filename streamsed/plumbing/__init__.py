@@ -1,0 +1,1 @@
+"""What any program needs: files, text, URLs, logs. It knows nothing of sound."""

@@ -1,0 +1,71 @@
+"""HTTP requests, to URLs that may be secrets."""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import streamsed
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.plumbing import tls
+from streamsed.plumbing.urls import split_url
+
+if TYPE_CHECKING:
+    import httpx2
+
+DEADLINE_S = 10.0
+
+
+class NoAnswerError(StreamsedError):
+    pass
+
+
+def check_http_url(setting: str, url: str) -> str:
+    if not url.strip().lower().startswith(("http://", "https://")):
+        raise UsageError(f"{setting} must be an HTTP or HTTPS URL")
+    return split_url(url.strip()).geturl()
+
+
+def request(
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] = {},
+    *,
+    auth: "httpx2.Auth | tuple[str, str] | None" = None,
+    verify: ssl.SSLContext | bool = True,
+    with_content: bool = False,
+) -> "httpx2.Response":
+    """A POST of `body`, or else a GET, all within the deadline. A redirect is not followed."""
+    import httpx2
+
+    async def exchange() -> httpx2.Response:
+        # The client's own timeouts are for each read, and a server that trickles never meets them.
+        async with (
+            asyncio.timeout(DEADLINE_S),
+            httpx2.AsyncClient(
+                auth=auth,
+                headers={"User-Agent": f"streamsed/{streamsed.__version__}", **headers},
+                verify=tls.client_context(None) if verify is True else verify,
+                timeout=None,
+            ) as client,
+            client.stream("GET" if body is None else "POST", url, content=body) as response,
+        ):
+            if with_content:
+                await response.aread()
+            return response
+
+    try:
+        return asyncio.run(exchange())
+    except (TimeoutError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise NoAnswerError(why_no_answer(error)) from None
+
+
+def why_no_answer(error: BaseException) -> str:
+    """From the first cause. The whole text of an error may quote the URL."""
+    while not isinstance(error, TimeoutError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate was refused ({error.verify_message})"
+    return (
+        f"its server does not answer ({getattr(error, 'strerror', None) or type(error).__name__})"
+    )

@@ -1,0 +1,64 @@
+"""Reviews, each a JSON file beside a copy of its clip, in a folder that nothing prunes."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from streamsed.errors import StreamsedError
+from streamsed.plumbing.files import Stored, read_json, replace_file, write_json
+
+log = logging.getLogger(__name__)
+
+# The last three are of sound that raised no event. `unnamed` has yet to become `missed`.
+Verdict = Literal["right", "wrong", "other", "unnamed", "missed", "ordinary"]
+
+
+class Review(Stored, kw_only=True):
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    source: str
+    started: float  # Unix time
+    duration_s: float
+    verdict: Verdict
+    heard: str | None = None  # the label that was raised
+    score: float | None = None
+    label: str | None = None  # what it truly was, if that has a label
+    start_s: float = 0.0  # these two say where in the clip the sound is
+    end_s: float = 0.0
+
+
+class Reviews:
+    def __init__(self, clips: Path) -> None:
+        self.folder = clips / "reviewed"
+
+    def all(self) -> list[Review]:
+        """Oldest first."""
+        found = filter(None, (self.get(path.stem) for path in self.folder.glob("[!.]*.json")))
+        return sorted(found, key=lambda review: (review.started, review.id))
+
+    def get(self, event: str) -> Review | None:
+        try:
+            return read_json(self.folder / f"{event}.json", Review)
+        except StreamsedError as error:
+            log.warning("%s; that review is passed over", error)
+            return None
+
+    def audio(self, event: str) -> Path:
+        return self.folder / f"{event}.wav"
+
+    def put(self, review: Review, clip: Path | None = None) -> None:
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if clip and clip != self.audio(review.id):
+            replace_file(self.audio(review.id), clip.read_bytes(), private=True)
+        write_json(self.folder / f"{review.id}.json", review)
+
+    def remove(self, event: str, keep_as: Path | None = None) -> None:
+        """With `keep_as`, its audio becomes an ordinary clip again."""
+        (self.folder / f"{event}.json").unlink(missing_ok=True)
+        if keep_as and not keep_as.exists():
+            with contextlib.suppress(FileNotFoundError):
+                self.audio(event).rename(keep_as)
+        self.audio(event).unlink(missing_ok=True)

@@ -1,0 +1,163 @@
+"""`streamsed learn`: every review taught to the base model, one label after another."""
+
+import logging
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from streamsed.audio.files import read_file
+from streamsed.config.schema import Compute
+from streamsed.detection.pipeline import open_pipeline
+from streamsed.detection.rulebook import resolve
+from streamsed.errors import StreamsedError, UsageError
+from streamsed.model.folder import LOUD, Model, load_model
+from streamsed.model.learnt import Learnt, LearntModels, Outcome
+from streamsed.plumbing.names import spoken
+from streamsed.store.reviews import Review, Reviews
+from streamsed.teaching.examples import NamedAudio, find_examples
+from streamsed.teaching.guard import WouldDeafenError
+from streamsed.teaching.teach import Home, check_request, teach
+from streamsed.units import SAMPLE_RATE, Floats
+
+log = logging.getLogger(__name__)
+
+_MARGIN_S = 0.4
+_MOST_CLIPS = 40  # of each verdict for one label; the newest count
+_MOST_DOUBTED = 3
+
+
+class _Clip(NamedTuple):
+    review: Review
+    samples: Floats
+
+    @property
+    def marked(self) -> NamedAudio:
+        first, end = (
+            round(max(0, at_s) * SAMPLE_RATE)
+            for at_s in (self.review.start_s - _MARGIN_S, self.review.end_s + _MARGIN_S)
+        )
+        return NamedAudio(_described(self.review), self.samples[first:end])
+
+
+def learn(models: LearntModels, use: bool) -> Learnt:
+    """With `use`, the result becomes the model of every daemon that runs this base model."""
+    clips = list(_clips(Reviews(models.clips)))
+    if not any(clip.review.verdict != "ordinary" for clip in clips) and not (
+        models.state().current.folder
+    ):
+        raise UsageError(
+            f"there are no reviewed clips in {models.clips}; switch clips on, and review some "
+            "events on the page of `streamsed listen --web 8556`"
+        )
+    models.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        lock = FileLock(models.folder / "lock").acquire(0)
+    except Timeout:
+        raise StreamsedError(
+            "these reviews are being learnt already; wait for that to end"
+        ) from None
+    with lock, tempfile.TemporaryDirectory(prefix=".learn-", dir=models.folder) as scratch:
+        model, notes = _taught(models.base, clips, Path(scratch))
+        judged = [clip for clip in clips if clip.review.verdict != "ordinary"]
+        learnt = Learnt(
+            "" if model is models.base else secrets.token_hex(8),
+            time.time(),
+            [name for name in model.spec.names if name not in models.base.spec.names],
+            notes,
+            list(_outcomes(models.model(), model, judged)),
+        )
+        if use:
+            if learnt.folder:
+                model.folder.rename(models.folder / learnt.folder)
+            models.use(learnt)
+    return learnt
+
+
+def _clips(reviews: Reviews) -> Iterator[_Clip]:
+    for review in reviews.all():
+        if review.verdict != "unnamed" and reviews.audio(review.id).exists():
+            try:
+                yield _Clip(review, read_file(reviews.audio(review.id)))
+            except StreamsedError as error:
+                log.warning("%s", error)
+
+
+def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model, list[str]]:
+    corrections = [clip.review for clip in clips if clip.review.verdict != "right"]
+    named = {name for review in corrections for name in (review.heard, review.label) if name}
+    notes = []
+    for number, name in enumerate(sorted(named - {LOUD})):
+        if name not in model.spec.names and not any(c.review.label == name for c in clips):
+            continue
+        try:
+            notes += _teach_label(model, name, clips, scratch / str(number))
+            model = load_model(scratch / str(number))
+        except WouldDeafenError as error:
+            notes.append(f"{error}.")
+        except StreamsedError as error:
+            notes.append(f"{spoken(name)} was not learnt: {error}.")
+    return model, notes
+
+
+def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> list[str]:
+    """One mistaken review must not block the others, so the most label-like are doubted in turn."""
+    check_request(model, name, name in model.spec.names, out)
+    log.info("learning %s", name)
+    true = [clip for clip in clips if clip.review.label == name][-_MOST_CLIPS:]
+    false = [c for c in clips if c.review.heard == name and c.review.label != name][-_MOST_CLIPS:]
+    false.sort(key=lambda clip: clip.review.score or 0)
+    examples = [c.marked for c in true if find_examples(c.marked.samples, model.log_mel())]
+    if not examples and not false:
+        raise UsageError("nothing stands out in its clips; mark a louder example")
+    home = Home(
+        ordinary=[clip.samples for clip in clips if clip.review.verdict == "ordinary"],
+        confirmed=[clip.samples for clip in true],
+    )
+    doubted: list[str] = []
+    while True:
+        try:
+            report = teach(model, name, examples, [clip.marked for clip in false], out, home)
+            break
+        except WouldDeafenError:
+            if not false or len(false) + len(examples) == 1 or len(doubted) == _MOST_DOUBTED:
+                raise
+            doubted.append(_described(false.pop().review))
+    notes = [f"Passed over, since other sounds would go unheard too: {text}." for text in doubted]
+    if report.poor and name not in model.spec.names:
+        notes.append(f"{spoken(name)} is heard poorly so far; review more of it.")
+    return notes
+
+
+def _outcomes(before: Model, after: Model, clips: Sequence[_Clip]) -> Iterator[Outcome]:
+    raised_before, raised_after = _raising(before), _raising(after)
+    for clip in clips:
+        review, both = clip.review, [raised_before(clip), raised_after(clip)]
+        unwanted = {review.heard} - {review.label}
+        was_right, is_right = (
+            (review.label is None or review.label in labels) and unwanted.isdisjoint(labels)
+            for labels in both
+        )
+        yield Outcome(review.id, _described(review), both[0], both[1], was_right, is_right)
+
+
+def _raising(model: Model) -> Callable[[_Clip], list[str]]:
+    pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
+    return lambda clip: sorted(
+        {
+            event.label
+            for event in pipeline.run([clip.samples])
+            if event.onset < clip.review.end_s + _MARGIN_S and event.offset > clip.review.start_s
+        }
+    )
+
+
+def _described(review: Review) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(review.started))
+    said = {"other": f"that was {review.label}", "missed": f"missed {review.label}"}
+    heard = f"{review.heard}, " if review.heard else ""
+    return f"{when} in {review.source} ({heard}{said.get(review.verdict, review.verdict)})"
