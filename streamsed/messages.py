@@ -23,7 +23,8 @@ Reason = Literal[
     "interrupted",
     "lost",
 ]
-Pause = Literal["switched_off", "outside_hours", "snoozed"]
+Pause = Literal["switched_off", "outside_hours"]
+IncidentStage = Literal["sounding", "ended", "acknowledged"]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Decibels = Annotated[float, msgspec.Meta(ge=-200, le=100)]
@@ -71,6 +72,25 @@ class Scores(Envelope, tag="scores", kw_only=True, frozen=True):
     spectrum: list[Annotated[int, msgspec.Meta(ge=-200, le=100)]] | None = None  # dBFS, low to high
 
 
+class Incident(Envelope, tag="incident", kw_only=True, frozen=True):
+    """One happening, whichever microphones and labels heard it. Its `source` is the loudest."""
+
+    id: str
+    state: str  # an `IncidentStage`: what this message has to tell
+    label: str  # the most specific
+    labels: list[str]
+    sources: list[str]  # loudest first
+    site: str
+    urgent: bool
+    onset_time: str
+    event: str  # the id of its loudest
+    sounding: bool
+    cut_off: bool  # it ended because its audio was lost
+    acknowledged_by: str | None
+    snoozed: bool
+    late: bool = False
+
+
 class Status(Envelope, tag="status", kw_only=True, frozen=True):
     state: str  # a `State`; a subscriber accepts ones that it does not know
     detail: str  # why, for a source that is not listening
@@ -84,6 +104,9 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     urgent: list[str]  # the labels that mean danger
     paused: dict[str, str]  # the labels that can raise nothing just now, each with its `Pause`
     lasted_s: dict[str, Seconds]  # by label: how long each active event has been heard for
+    problems: list[str]  # the daemon's; none while it is healthy
+    incidents: list[Incident]  # the open ones of which this source is the loudest
+    snoozed: dict[str, Seconds]  # by label: for how much longer it raises no alert
     journal: bool = True  # a subscriber can catch up
 
 
@@ -101,7 +124,7 @@ class Page(msgspec.Struct, tag_field="type", tag="page", kw_only=True, frozen=Tr
     entries: list[tuple[int, Onset | Offset]]
 
 
-Message = Onset | Offset | Scores | Status
+Message = Onset | Offset | Incident | Scores | Status
 
 _decoder = msgspec.json.Decoder(Message | Page)
 
@@ -124,6 +147,8 @@ def event_topic(label: str, source: str) -> str:
 def topic_of(message: Message) -> str:
     if isinstance(message, Edge):
         return event_topic(message.label, message.source)
+    if isinstance(message, Incident):
+        return f"incident/{message.label}/"
     return f"{message.type}/{message.source}/"
 
 

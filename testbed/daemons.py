@@ -20,6 +20,7 @@ def onset(**fields):
         "onset": 1.0,
         "detected_at": 1.5,
         "score": 0.9,
+        "peak_dbfs": -30.0,
     }
     return messages.Onset(**ENVELOPE | own | {"onset_time": ENVELOPE["time"]} | fields)
 
@@ -36,6 +37,8 @@ def status(**fields):
         "live": True,
         "position": 3.0,
         "labels": {"knock": 0.8},
+        **{"urgent": [], "paused": {}, "lasted_s": {}},
+        **{"problems": [], "incidents": [], "snoozed": {}},
     }
     return messages.Status(
         **ENVELOPE
@@ -58,7 +61,7 @@ def backdate_journal(seconds):
 class Scripted:
     """A source whose connections are the given generator functions, one after another."""
 
-    live, jitter_s, sample_rate = True, math.inf, 16_000
+    live, jitter_s, sample_rate, lost_share = True, math.inf, 16_000, 0.0
 
     def __init__(self, *connections, waits=True):
         self._connections, self.waits = iter(connections), waits

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -114,6 +115,31 @@ class Broker(Server):
             client.disconnect()
 
 
+class Ntfy(Server):
+    def __init__(self, processes):
+        require("ntfy")
+        self._processes, self._port = processes, free_port()
+        self.address = f"127.0.0.1:{self._port}"
+
+    def start(self, **settings):
+        self.config = self._processes.folder / "ntfy.yml"
+        own = {"listen-http": self.address, "visitor-request-limit-burst": 5000}
+        self.config.write_text(
+            json.dumps(own | {k.replace("_", "-"): v for k, v in settings.items()})
+        )
+        self.process = self._processes.start(["ntfy", "serve", "-c", self.config])
+        until(lambda: port_is_open(self._port), self.process.log)
+
+    def messages(self, topic):
+        with urllib.request.urlopen(f"http://{self.address}/{topic}/json?poll=1") as answer:
+            return [json.loads(line) for line in answer]
+
+    def press(self, button):
+        """As the phone's app does."""
+        body = button.get("body", "").encode()
+        urllib.request.urlopen(button["url"], body).close()
+
+
 class Camera(Server):
     """An RTSP server that wants a password, and a process that streams an endless alarm to it."""
 
@@ -186,7 +212,7 @@ class Certificate:
 
 
 @contextlib.contextmanager
-def http_server(respond, certificate=None):
+def http_server(respond, certificate=None, port=0):
     """Yields its URL. `respond` gets each request's handler."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -199,7 +225,7 @@ def http_server(respond, certificate=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate.file, certificate.key)

@@ -1,21 +1,30 @@
 import importlib.util
 import os
+from pathlib import Path
 
 import pytest
 import soundfile
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
+from streamsed.config.paths import shipped_folder
 from streamsed.model.folder import load_model
 from testbed import servers, sounds
 from testbed.processes import Processes
 
 if not importlib.util.find_spec("torch"):  # the light install runs all the others
-    collect_ignore = ["networks", "evaluation", "cli/test_extras.py"]
-    collect_ignore += [f"detection/test_{name}.py" for name in ("engines", "features")]
-    collect_ignore += [f"training/test_{name}.py" for name in ("calibration", "scenes", "train")]
+    collect_ignore = ["model", "training", "cli/test_extras.py"]
+
+TONE_MODEL = Path(servers.__file__).with_name("home")
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 
 
@@ -29,9 +38,22 @@ def private_data_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-@pytest.fixture(scope="session")
-def home():
+@pytest.fixture(autouse=True)
+def tone_model(request, tmp_path_factory, monkeypatch):
+    """A model folder named `home` in the working folder comes before the shipped one."""
+    if not request.node.get_closest_marker("shipped"):
+        (folder := tmp_path_factory.mktemp("work")).joinpath("home").symlink_to(TONE_MODEL)
+        monkeypatch.chdir(folder)
+
+
+@pytest.fixture
+def home(tone_model):
     return load_model("home")
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return load_model(shipped_folder("models") / "home")
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +92,9 @@ def pulse(processes):
 def broker(processes):
     with servers.Broker(processes) as server:
         yield server
+
+
+@pytest.fixture
+def ntfy(processes, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    return servers.Ntfy(processes)

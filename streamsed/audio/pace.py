@@ -70,9 +70,12 @@ def wrong_rate(ratio: float, declared_rate: int, setting: str) -> str:
     """What to tell the user of a source that delivers `ratio` of what it should."""
     measured = ratio * declared_rate
     nearest = min(_USUAL_RATES, key=lambda rate: abs(rate / measured - 1))
+    # Lost packets look like a lower rate. Only a half or less is likelier to be a wrong one.
+    if ratio < 1 and (abs(nearest / measured - 1) > 0.04 or ratio > 0.55):
+        return f"only {ratio:.0%} of its audio arrives; check its connection for lost packets"
     if abs(nearest / measured - 1) > 0.07:
         return (
             f"it sends about {round(measured, -2):.0f} samples a second, not {declared_rate}; "
-            f"check its connection, or give its true rate as {setting}"
+            f"give its true rate as {setting}"
         )
     return f"it sends {nearest} samples a second, not {declared_rate}; set {setting} = {nearest}"

@@ -83,4 +83,4 @@ def listen(
                 raise StreamsedError(
                     f"{error}, or run `streamsed listen mic` to wait for it"
                 ) from error
-    serve(settings, opened)
+    serve(settings, opened, source_arguments=[named.name for named in opened] if sources else [])

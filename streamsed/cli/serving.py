@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 import typer
 import zmq
 
+from streamsed.alerts.wording import PageUrls
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.audio.sources.portaudio import PORTAUDIO
 from streamsed.config.schema import ZeroMqSettings
@@ -38,6 +40,7 @@ def serve(
     sources: Sequence[NamedSource],
     wait_for_subscriber: bool = False,
     notice: str = "",
+    source_arguments: Sequence[str] = (),
 ) -> None:
     with contextlib.ExitStack() as opened:
         address = None
@@ -48,14 +51,20 @@ def serve(
             address = open_address(settings.config.web)
             if not sources[0].source.live:
                 settings = opened.enter_context(replay_settings(settings))
-        code, hangs = _run(Daemon(settings, sources), address, wait_for_subscriber, notice)
+        code, hangs = _run(
+            Daemon(settings, sources), address, wait_for_subscriber, notice, source_arguments
+        )
     if hangs:
         os._exit(code)
     raise typer.Exit(code)
 
 
 def _run(
-    daemon: Daemon, address: "Address | None", wait_for_subscriber: bool, notice: str
+    daemon: Daemon,
+    address: "Address | None",
+    wait_for_subscriber: bool,
+    notice: str,
+    source_arguments: Sequence[str],
 ) -> tuple[int, bool]:
     """The exit code, and whether the clean-up of a normal exit would hang."""
     # Each thread that waits for the interpreter's lock wakes this often. At the default 5 ms,
@@ -65,7 +74,8 @@ def _run(
     _handle_signals(daemon, on_terminal)
     queued_log = QueuedLog(logging.getLogger("streamsed"))
     try:
-        assembled = add_outputs(daemon, wait_for_subscriber, address.public if address else None)
+        urls = PageUrls(address.shown, address.public) if address else PageUrls()
+        assembled = add_outputs(daemon, wait_for_subscriber, urls, source_arguments)
         doing = "waiting for a subscriber" if wait_for_subscriber else "publishing"
         notice = notice or f"{doing} on {assembled.endpoint}"
         with contextlib.ExitStack() as screens:
@@ -78,7 +88,7 @@ def _run(
                 screens.enter_context(_own_dashboard(daemon, notice))
             else:
                 log.info("%s", notice)
-                daemon.add_output(Printer(daemon.stop))
+                daemon.add_output(Printer(functools.cache(lambda: _lose_stdout(daemon))))
             _return_freed_memory()
             daemon.run(assembled.may_begin, stay=bool(address) and not daemon.live)
         code = int(bool(daemon.failed_sources))
@@ -89,6 +99,16 @@ def _run(
     finally:
         log_blocked = not queued_log.finish(_LAST_LINES_S)
     return code, log_blocked or daemon.lingers or PORTAUDIO.hangs
+
+
+def _lose_stdout(daemon: Daemon) -> None:
+    config = daemon.settings.config
+    if not daemon.live:
+        daemon.stop()
+    elif config.alerts or config.mqtt.url or config.web.bind is not None:
+        log.warning("standard output is closed; listening and alerts go on")
+    else:
+        daemon.fail("standard output is closed; to listen without it, send it to /dev/null")
 
 
 def _return_freed_memory() -> None:

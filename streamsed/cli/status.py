@@ -1,3 +1,4 @@
+import itertools
 import time
 
 import typer
@@ -14,23 +15,28 @@ def status(
     server_key: options.ServerKey = None,
     client_key: options.ClientKey = None,
 ) -> None:
-    """Say what each source of a running daemon is doing.
+    """Say what each source of a running daemon is doing, and what problems there are.
 
-    The exit code is 1 unless all are listening.
+    The exit code is 1 unless it is healthy.
     """
     from streamsed.client.subscriber import Subscriber
     from streamsed.messages import DEFAULT_ENDPOINT, Status
 
     subscriber = Subscriber(endpoints or [DEFAULT_ENDPOINT], ["status/"], server_key, client_key)
     latest: dict[tuple[str, str], Status] = {}
+    problems: dict[str, list[str]] = {}
     deadline = time.monotonic() + _WAIT_S
     while (left_s := deadline - time.monotonic()) > 0:
         for endpoint, message in subscriber.receive(left_s):
             if isinstance(message, Status):
                 latest[endpoint, message.source] = message
+                problems[endpoint] = message.problems
     subscriber.close()
     for each in latest.values():
-        print(printable(f"{each.source}: {each.state}" + f" ({each.detail})" * bool(each.detail)))
+        detail = f" ({each.detail})" if each.detail else ""
+        print(printable(f"{each.source}: {each.state}{detail}"))
+    for problem in itertools.chain(*problems.values()):
+        print(printable(f"problem: {problem}"))
     if unheard := subscriber.sockets.keys() - {endpoint for endpoint, _ in latest}:
         raise StreamsedError(f"no daemon answers on {min(unheard)}; start it, or give its endpoint")
-    raise typer.Exit(int(any(each.state != "listening" for each in latest.values())))
+    raise typer.Exit(int(any(problems.values())))

@@ -60,6 +60,7 @@ class Selection(Settings, frozen=True, kw_only=True):
 
 class SourceSettings(Selection, frozen=True, kw_only=True):
     input: str = "mic"
+    site: Annotated[str, Meta(min_length=1, max_length=64)] = "home"
     channel: Annotated[int, Meta(ge=1)] | None = None
     silence_s: Wait = 30.0
     # What raw PCM cannot say of itself.
@@ -75,20 +76,41 @@ class AlertSettings(Settings, frozen=True):
     notify: str | None = None
     webhook: str | None = None
     command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    send: Literal["incidents", "onsets"] | None = None
     labels: tuple[str, ...] | None = None
     sources: tuple[str, ...] | None = None
-    cooldown_s: Wait | None = None  # by default a minute for a person, and none for a program
+    cooldown_s: Wait | None = None
     after_s: Wait = 0.0
     hours: tuple[str, ...] = ()
     repeat_s: Wait = 0.0
+    until_acknowledged: bool = False
+    unacknowledged_after_s: Wait = 0.0
     deaf_after_s: Wait = 60.0
     max_age_s: Positive = 3600.0  # what is older goes into one summary
 
     def __post_init__(self) -> None:
         if [self.notify, self.webhook, self.command].count(None) != 2:
             raise ValueError("give exactly one of notify, webhook and command")
+        if self.labels == () or self.sources == ():
+            raise ValueError(
+                "an empty list of labels or sources can match nothing; name some, or leave it out"
+            )
+        if self.send == "onsets" and self._needs_answers:
+            raise ValueError('only an incident can be acknowledged; set send = "incidents"')
         for span in self.hours:
             parse_span(span)
+
+    @property
+    def sends_incidents(self) -> bool:
+        return (
+            self.send == "incidents"
+            if self.send
+            else self.notify is not None or self._needs_answers
+        )
+
+    @property
+    def _needs_answers(self) -> bool:
+        return self.until_acknowledged or self.unacknowledged_after_s > 0
 
 
 class HeartbeatSettings(Settings, frozen=True):

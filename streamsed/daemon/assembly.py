@@ -1,18 +1,27 @@
 """Giving a daemon the outputs that its configuration asks for."""
 
+import json
 import logging
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
 
+from streamsed.alerts import clock
+from streamsed.alerts.engine import Engine, Recipient, State
+from streamsed.alerts.health_news import Problem
+from streamsed.alerts.heartbeat import Heartbeat
+from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labels
+from streamsed.alerts.output import Alerts
+from streamsed.alerts.planning import Alert
+from streamsed.alerts.senders.choice import open_senders
+from streamsed.alerts.storage import Saver, migrate, read_state
+from streamsed.alerts.wording import PageUrls
 from streamsed.config.paths import data_folder
-from streamsed.config.schema import AlertSettings
 from streamsed.daemon.daemon import Daemon
 from streamsed.daemon.switches import Switches
-from streamsed.detection.settings import LayeredSettings
-from streamsed.errors import UsageError, unknown_name
+from streamsed.errors import UsageError
 from streamsed.outputs.metrics import Metrics
 from streamsed.outputs.mqtt.connection import default_node
 from streamsed.outputs.mqtt.output import Mqtt
@@ -20,6 +29,7 @@ from streamsed.outputs.mqtt.topics import slug
 from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.store.clips import Clips
 from streamsed.store.history import History
+from streamsed.store.identity import Identity
 from streamsed.teaching.background import Learning
 
 log = logging.getLogger(__name__)
@@ -35,32 +45,25 @@ class Assembled(NamedTuple):
 
 
 def add_outputs(
-    daemon: Daemon, wait_for_subscriber: bool, page_url: str | None = None
+    daemon: Daemon, wait_for_subscriber: bool, urls: PageUrls, source_arguments: Sequence[str] = ()
 ) -> Assembled:
-    """A replay stores only what its page needs, and has no metrics. Alerts link to `page_url`."""
+    """A replay stores only what its page needs, and has no metrics.
+
+    `source_arguments` name the sources that were given on the command line.
+    """
     settings, live = daemon.settings, daemon.live
     config = settings.config
     # Bound before the history is touched, so that a second daemon's failure leaves no trace.
     publisher = Publisher(config.zeromq, journal=daemon.journal)
     try:
-        if config.history.enabled and live:
-            marks = [
-                *daemon.source_names,
-                *([str(settings.path.resolve())] if settings.path else []),
-            ]
-            daemon.add_output(History(config.history, daemon.journal, marks))
+        identity = _add_history(daemon, source_arguments) if live else None
     finally:
         daemon.add_output(publisher)
     if live:
         _warn_of_high_thresholds(daemon)
-    if config.alerts:
-        _add_alerts(daemon, page_url)
+    _add_alerts(daemon, identity, urls)
     if config.heartbeat.url is not None and live:
-        from streamsed.alerts.heartbeat import Heartbeat
-
-        daemon.add_output(
-            Heartbeat(config.heartbeat.url, config.heartbeat.interval_s, daemon.source_names)
-        )
+        daemon.add_output(Heartbeat(config.heartbeat.url, config.heartbeat.interval_s))
     if config.metrics.port and live:
         daemon.add_output(
             Metrics(config.metrics.host, config.metrics.port, daemon.dropped_messages)
@@ -71,7 +74,7 @@ def add_outputs(
     if (config.clips.enabled and live) or has_page:
         daemon.add_output(clips := Clips(config.clips, has_page))
     if live or has_page:
-        daemon.add_output(learning := Learning(settings.learnt, daemon.control))
+        daemon.add_output(learning := Learning(settings.learnt, daemon.control.set_model))
     # A replay could be over before its broker answers.
     broker_deadline = time.monotonic() + (0 if live else _BROKER_WAIT_S)
 
@@ -80,6 +83,20 @@ def add_outputs(
         return broker_ready and (publisher.subscribed.is_set() or not wait_for_subscriber)
 
     return Assembled(publisher.endpoint, may_begin, clips, learning)
+
+
+def _add_history(daemon: Daemon, source_arguments: Sequence[str]) -> Identity:
+    """A daemon is known by its command line: the file, the sources' names, and any --notify."""
+    settings, config = daemon.settings, daemon.settings.config
+    paths = [str(settings.path.resolve())] if settings.path else []
+    flagged = [alert.notify for name, alert in config.alerts.items() if name.startswith("--")]
+    daemon.identity = identity = Identity(
+        config.history.file.parent, [paths, sorted(source_arguments), flagged]
+    )
+    if config.history.enabled:
+        in_revision_2 = json.dumps(sorted([*daemon.source_names, *paths]))
+        daemon.add_output(History(config.history, daemon.journal, identity, [in_revision_2]))
+    return identity
 
 
 def _warn_of_high_thresholds(daemon: Daemon) -> None:
@@ -111,66 +128,60 @@ def _add_mqtt(daemon: Daemon) -> Mqtt:
         label: msgspec.structs.replace(own, prominent=own.prominent or label in named)
         for label, own in daemon.settings.model.spec.traits.items()
     }
-    mqtt = Mqtt(settings, daemon.source_names, traits, daemon.journal, switches, daemon.live)
+    assert daemon.control.alerts
+    mqtt = Mqtt(
+        settings,
+        daemon.source_names,
+        traits,
+        daemon.journal,
+        switches,
+        daemon.control.alerts.acknowledge,
+        daemon.live,
+    )
     daemon.add_output(mqtt)
     return mqtt
 
 
-def _add_alerts(daemon: Daemon, page_url: str | None) -> None:
-    from streamsed.alerts.alert import Alert
-    from streamsed.alerts.senders import open_sender
-
-    settings, zone = daemon.settings, daemon.settings.config.zone
-    urgent = [label for label, traits in settings.model.spec.traits.items() if traits.urgent]
-    for name, alert in settings.config.alerts.items():
+def _add_alerts(daemon: Daemon, identity: Identity | None, urls: PageUrls) -> None:
+    """Incidents are followed even if no alert is configured."""
+    settings, urgent = daemon.settings, daemon.settings.model.spec.urgent
+    alerts = []
+    for name, own in settings.config.alerts.items():
+        if not daemon.live:  # its sources are files
+            own = msgspec.structs.replace(own, sources=None)
+        alerts.append(alert := resolve_alert(name, own, settings))
         if daemon.live:
-            check_alert(name, settings, daemon.source_names)
-        else:  # its sources are files
-            alert = msgspec.structs.replace(alert, sources=None)
-        labels, sender = _labels_of(alert, settings), open_sender(name, alert, zone, page_url)
-        daemon.add_output(
-            Alert(
-                name,
-                alert,
-                sender,
-                daemon.journal,
-                labels,
-                urgent,
-                zone,
-                daemon.control.acknowledged,
-            )
-        )
-
-
-def check_alert(name: str, settings: LayeredSettings, sources: Sequence[str]) -> None:
-    """A filter that can match nothing would lose alerts without a word."""
-    alert = settings.config.alerts[name]
-    for source in alert.sources or ():
-        if source not in (known := {*sources, *settings.config.sources}):
-            raise UsageError(f"alerts.{name}: {unknown_name('source', source, known)}")
-    heard = {
-        label
-        for source in sources
-        if alert.sources is None or source in alert.sources
-        for label in settings.rulebook(source).rules
-    }
-    if unheard := sorted({*(alert.labels or ())} - heard):
-        log.warning("alert %s: none of its sources listens for %s", name, ", ".join(unheard))
-
-
-class _AllBut:
-    """Also the labels that are yet to be learnt."""
-
-    def __init__(self, unwanted: Container[object]) -> None:
-        self._unwanted = unwanted
-
-    def __contains__(self, label: object) -> bool:
-        return label not in self._unwanted
-
-
-def _labels_of(alert: AlertSettings, settings: LayeredSettings) -> Container[str]:
-    """A person is told of speech and music only on request."""
-    if alert.labels is not None:
-        return alert.labels
+            _check(alert, daemon)
+    senders = [(a, sender) for a in alerts for sender in open_senders(a.name, a.settings)]
+    state, saver = State(), None
+    if identity:
+        path = identity.folder / f"alerts-{identity.name}.json"
+        state, saver = read_state(path), Saver(path)
+        for alert in alerts:
+            migrate(state, daemon.journal, alert, urgent)
+    engine = Engine(
+        daemon.journal.run,
+        {source: settings.site(source) for source in daemon.source_names},
+        urgent,
+        [Recipient(alert, each.name, each.deadline_s + 2, each.quota) for alert, each in senders],
+        state,
+        clock.now(),
+    )
     everyday = {label for label, traits in settings.model.spec.traits.items() if traits.everyday}
-    return _AllBut(everyday - settings.named_labels() if alert.notify else ())
+    output = Alerts(engine, senders, lambda: daemon.problems, daemon.publish, urls, saver, everyday)
+    daemon.control.alerts = output
+    daemon.add_output(output)
+
+
+def _check(alert: Alert, daemon: Daemon) -> None:
+    """One that can match nothing is a problem, and no reason to leave the others unsent."""
+    check_sources(alert, daemon.settings, daemon.source_names)
+    try:
+        if unheard := unheard_labels(alert, daemon.settings, daemon.source_names):
+            log.warning(
+                "alert %s: none of its sources listens for %s", alert.name, ", ".join(unheard)
+            )
+    except UsageError as error:
+        log.error("%s", error)
+        sentence = f"Alert {alert.name} can never be sent: no source listens for its labels."
+        daemon.health.lasting.append(Problem(f"unmatched {alert.name}", sentence, 0.0))

@@ -20,6 +20,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 0.25, 10.0
 
 log = logging.getLogger(__name__)
 
+_DEAFENING_LOSS = 0.1
 _HEALTHY_S = 5  # a connection that lasted this long resets the back-off
 
 
@@ -43,21 +44,26 @@ class Capture:
                 self._listen(stop)
                 break
             except SourceLostError as error:
-                if stop.is_set():
-                    return
-                self._ring.interrupt("source_lost")
-                self._set_state("offline", str(error))
+                self._lose(str(error), stop)
             except StreamsedError as error:
                 log.error("%s", error)
                 self.failed, self.state = True, ("offline", str(error))
                 self._ring.close("source_lost")
+                self._on_state()
                 return
+            except Exception as error:  # it must not take the other sources with it
+                self._lose(f"reading it failed ({type(error).__name__}); please report this", stop)
             if self._source.waits or self._ring.clock - clock > _HEALTHY_S * SAMPLE_RATE:
                 retry_s = FIRST_RETRY_S
             stop.wait(retry_s)
             retry_s = min(2 * retry_s, LAST_RETRY_S)
         if not stop.is_set():
             self._ring.close("end_of_input")
+
+    def _lose(self, cause: str, stop: threading.Event) -> None:
+        if not stop.is_set():
+            self._ring.interrupt("source_lost")
+            self._set_state("offline", cause)
 
     def _listen(self, stop: threading.Event) -> None:
         losses: LossDetector | None = None
@@ -93,7 +99,12 @@ class Capture:
 
     def _judge(self, block: Floats, ratio: float | None) -> None:
         fault = self._dead_input.push(block) if self._dead_input else ""
-        if ratio:
+        if self._source.lost_share >= _DEAFENING_LOSS:
+            fault = fault or (
+                f"{self._source.lost_share:.0%} of its packets are lost; "
+                "improve its connection, or give it a cable"
+            )
+        elif ratio:
             setting = "sample_rate" if self._source.waits else "actual_sample_rate"
             advice = wrong_rate(ratio, self._source.sample_rate, setting)
             if ratio < 1 or not self._source.waits:

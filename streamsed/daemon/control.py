@@ -1,12 +1,12 @@
 """The one way to change a running daemon."""
 
 import logging
-import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
+from streamsed.alerts.matching import resolve_alert, unheard_labels
+from streamsed.alerts.output import Alerts
 from streamsed.config.hours import within
 from streamsed.config.schema import Selection
 from streamsed.detection.rulebook import Rulebook
@@ -22,7 +22,7 @@ class Control:
     """Each source's rules are layers: the file, the flags, and then any that were set here.
 
     Changing one layer leaves the others as they are. Over them all, a label can be paused by a
-    switch, a snooze or its hours. Any thread may call this.
+    switch or its hours. Any thread may call this.
     """
 
     def __init__(
@@ -36,8 +36,7 @@ class Control:
         self._apply, self._keeps_hours = apply, keeps_hours
         self._layers: dict[str, dict[str, Selection]] = {source: {} for source in sources}
         self._off: dict[str, Collection[str] | None] = dict.fromkeys(sources, ())
-        self._snoozes: dict[tuple[str, str], float] = {}  # by source and label, until when
-        self.acknowledged: deque[str] = deque(maxlen=1000)  # events that no alert repeats
+        self.alerts: Alerts | None = None  # which acknowledges and snoozes
         self._lock = threading.Lock()
         self.rulebooks = {name: self._paused(name, settings.rulebook(name)) for name in sources}
 
@@ -52,16 +51,6 @@ class Control:
         with self._lock:
             self._off[source] = labels
             self._put(source, self.rulebooks[source])
-
-    def snooze(self, source: str, label: str, duration_s: float) -> None:
-        """With 0 it ends. So it does with the daemon, which errs towards an alert."""
-        with self._lock:
-            self._snoozes[source, label] = time.monotonic() + duration_s
-            self._put(source, self.rulebooks[source])
-
-    def snoozed_s(self, source: str, label: str) -> float:
-        """How long is left."""
-        return max(0.0, self._snoozes.get((source, label), -math.inf) - time.monotonic())
 
     def follow_hours(self) -> None:
         """To be called every second or so."""
@@ -84,7 +73,13 @@ class Control:
             return
         try:
             with self._lock:
-                self._adopt(settings := self.settings.reloaded())
+                settings = self.settings.reloaded()
+                for name, alert in [
+                    *settings.config.alerts.items(),
+                    *settings.latest_alerts.items(),
+                ]:
+                    unheard_labels(resolve_alert(name, alert, settings), settings, self.sources)
+                self._adopt(settings)
         except StreamsedError as error:
             log.error("the old rules stay: %s", error)
             return
@@ -114,8 +109,6 @@ class Control:
             if self._keeps_hours and not within(hours, now, self.settings.config.zone):
                 paused[label] = "outside_hours"
         for label in rulebook.rules:
-            if self.snoozed_s(source, label):
-                paused[label] = "snoozed"
             if off is None or label in off:
                 paused[label] = "switched_off"
         return rulebook._replace(paused=paused)

@@ -9,8 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
+from streamsed.alerts.health_news import Problem
+from streamsed.alerts.output import View
 from streamsed.audio.sources.choice import MAX_SOURCES, NamedSource
 from streamsed.daemon.control import Control
+from streamsed.daemon.health import MOST_LAG_S, Health
 from streamsed.daemon.monitored_source import MonitoredSource
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
@@ -19,11 +22,13 @@ from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, UsageError
+from streamsed.messages import Incident
 from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import Model
 from streamsed.outputs.dispatch import Dispatcher, OutputQueue
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Output
+from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -31,8 +36,9 @@ log = logging.getLogger(__name__)
 STUCK_S = 60.0
 
 _STATUS_INTERVAL_S = 1.0
-_DRAIN_S = 0.6  # these two keep an exit within 2 s
-_OUTPUTS_S = 0.9
+_DRAIN_S = 0.5  # these two keep an exit within 2 s
+_CLOSING_STAGES_S = (0.2, 0.65, 0.3)
+_MAX_PROBLEMS = 20
 _LOSS_LINES: dict[Literal["dropped", "missed"], str] = {
     "dropped": "dropped {:.1f} s of audio from {}; if this goes on, the machine is too busy",
     # A capture thread that gets too little CPU cannot be told from a poor connection.
@@ -53,6 +59,9 @@ class Daemon:
         self.source_names, self.live = [named.name for named in sources], sources[0].source.live
         self.control = Control(settings, self.source_names, self._apply, self.live)
         self.journal = Journal(new_run_id())
+        self.identity: Identity | None = None  # held for as long as it lives
+        self.health = Health(self.source_names if self.live else (), time.monotonic())
+        self.problems: Sequence[Problem] = ()
         self._dispatcher = Dispatcher(self.journal)
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
@@ -67,6 +76,7 @@ class Daemon:
                 Pipeline(model, engine, self.control.rulebooks[named.name], slot),
                 self._dispatcher,
                 self._workers.mark_ready,
+                lambda source: self._publish_statuses([source]),
             )
             for slot, named in enumerate(sources)
         ]
@@ -79,7 +89,11 @@ class Daemon:
         self._log = RateLimitedLog(log)
 
     def add_output(self, output: Output) -> None:
-        self._dispatcher.queues.append(OutputQueue(output))
+        self._dispatcher.queues.append(OutputQueue(output, self._crash))
+
+    def publish(self, message: Incident) -> None:
+        with self._dispatcher.lock:
+            self._dispatcher.put(message)
 
     def dropped_messages(self) -> int:
         return sum(output_queue.dropped for output_queue in self._dispatcher.queues)
@@ -103,15 +117,20 @@ class Daemon:
             try:
                 work()
             except Exception as error:
-                self._failure = (
-                    f"the {name} crashed ({type(error).__name__}: {error}); "
-                    "restart streamsed, and report this"
-                )
-                self.stop()
+                self._crash(name, error)
 
         thread = threading.Thread(target=guarded, name=name, daemon=True)
         thread.start()
         return thread
+
+    def fail(self, cause: str) -> None:
+        """End with an exit code that makes systemd start it again."""
+        self._failure = cause
+        self.stop()
+
+    def _crash(self, name: str, error: Exception) -> None:
+        cause = f"{type(error).__name__}: {error}"
+        self.fail(f"the {name} crashed ({cause}); restart streamsed, and report this")
 
     @property
     def failed_sources(self) -> list[str]:
@@ -169,17 +188,13 @@ class Daemon:
                 # Counted in beats, so that a suspended process is not taken for a stuck one.
                 stuck_beats = stuck_beats + 1 if self._workers.stuck_s > 2 * interval_s else 0
                 if stuck_beats * interval_s > STUCK_S:
-                    self._failure, self._stopping = (
-                        "a worker hangs; restart streamsed, and report this",
-                        True,
-                    )
+                    self.fail("a worker hangs; restart streamsed, and report this")
                 elif self._systemd.watchdog_s and not stuck_beats:
                     self._systemd.notify("WATCHDOG=1")
 
     def _beat(self) -> None:
         self.control.follow_hours()
-        for source in self._sources:
-            source.publish_status()
+        self._publish_statuses(self._sources)
         for counter, line in _LOSS_LINES.items():
             lost = {s.name: lost_s for s in self._sources if (lost_s := s.take_lost_s(counter))}
             if lost:
@@ -192,6 +207,35 @@ class Daemon:
             self._summary = summary
             self._systemd.notify(f"STATUS={summary}")
 
+    def _publish_statuses(self, sources: Sequence[MonitoredSource]) -> None:
+        """Any thread may call this."""
+        with self._dispatcher.lock:
+            now_s = time.monotonic()
+            for source in sources if self.live else ():
+                self.health.note(source.name, self._deafness(source), source.is_switched_off, now_s)
+            failures = [
+                each for queue in self._dispatcher.queues for each in queue.output.failures()
+            ]
+            self.problems = self.health.problems(failures, now_s)
+        alerts = self.control.alerts
+        for source in sources:
+            with self._dispatcher.lock:
+                sentences = [problem.sentence for problem in self.problems[:_MAX_PROBLEMS]]
+                view = alerts.view if alerts else View()
+                snoozes_s = view.snoozes_s.get(self.settings.site(source.name), {})
+                source.publish_status(sentences, view.incidents, snoozes_s)
+
+    def _deafness(self, source: MonitoredSource) -> str:
+        """Why it is not heard, if it is not."""
+        state, detail = source.state
+        if state != "listening":
+            return detail.rstrip(".") or {"ended": "its input has ended"}.get(
+                state, f"it is {state}"
+            )
+        # A pipe may run ahead, and loses nothing by that.
+        is_behind = self._workers.stuck_s > MOST_LAG_S or not source.waits
+        return "the machine cannot keep up" if is_behind and source.lag_s > MOST_LAG_S else ""
+
     def _shut_down(self) -> None:
         self._systemd.notify("STOPPING=1")
         self._stop_capture.set()
@@ -203,21 +247,25 @@ class Daemon:
         self._workers.close()
         for source in self._sources:
             source.abandon("error" if self._failure else "shutdown")
-            source.publish_status()
+        self._publish_statuses(self._sources)
         self.close_outputs()
         deadline = time.monotonic() + 0.1
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 
     def close_outputs(self) -> None:
-        deadline = time.monotonic() + _OUTPUTS_S
-        for output_queue in self._dispatcher.queues:
-            output_queue.finish()
-        for output_queue in self._dispatcher.queues:
-            # When a replay simply ends, a slow reader of its results still gets them all.
-            while (
-                not output_queue.join(deadline - time.monotonic())
-                and output_queue.output.patient
-                and not self._stopping
-            ):
-                deadline = time.monotonic() + 0.1
+        for stage, patience_s in enumerate(_CLOSING_STAGES_S):
+            closing = [
+                each for each in self._dispatcher.queues if each.output.closing_stage == stage
+            ]
+            deadline = time.monotonic() + patience_s
+            for output_queue in closing:
+                output_queue.finish()
+            for output_queue in closing:
+                # When the input simply ends, a slow reader of the results still gets them all.
+                while (
+                    not output_queue.join(deadline - time.monotonic())
+                    and output_queue.output.patient
+                    and not self._stopping
+                ):
+                    deadline = time.monotonic() + 0.1

@@ -1,18 +1,19 @@
 """All that the daemon keeps for one source, and the messages that it makes of it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
+from streamsed.alerts.incidents import family_of
 from streamsed.audio.ring import Ring
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.daemon.capture import Capture
 from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.pipeline import Heard, Pipeline
 from streamsed.detection.scorer import Reading
-from streamsed.messages import Reason, Scores, Status
+from streamsed.messages import Incident, Reason, Scores, State, Status
 from streamsed.model.folder import LOUD
 from streamsed.outputs.dispatch import Dispatcher
 from streamsed.plumbing.output import Audio
@@ -32,17 +33,19 @@ class MonitoredSource:
         pipeline: Pipeline,
         dispatcher: Dispatcher,
         on_ready: Callable[["MonitoredSource"], None],
+        on_state: Callable[["MonitoredSource"], None],
     ) -> None:
         self.name, self._live, self._dispatcher = named.name, named.source.live, dispatcher
         self.pipeline, model = pipeline, pipeline.model
-        self._urgent = [name for name, traits in model.spec.traits.items() if traits.urgent]
+        self._urgent = model.spec.urgent
+        self.waits = named.source.waits
         self._slice_s = model.spec.slice_s
         capacity = max(RING_S * SAMPLE_RATE, 4 * model.spec.slice_samples)
         self.ring = Ring(
             capacity, model.spec.slice_samples, named.source.waits, lambda: on_ready(self)
         )
         self.capture = Capture(
-            named.name, named.source, self.ring, named.silence_s, self.publish_status
+            named.name, named.source, self.ring, named.silence_s, lambda: on_state(self)
         )
         self.ended = False
         self._lasted_s: Mapping[str, float] = {}
@@ -96,32 +99,54 @@ class MonitoredSource:
             spectrum=spectrum.astype(int).tolist(),
         )
 
-    def publish_status(self) -> None:
-        with self._dispatcher.lock:
-            state, detail = self.capture.state
-            if self.ended and not self.capture.failed:
-                state, detail = "ended", ""
-            if self._power_count:
-                self._level_dbfs = round(10 * math.log10(self._power_sum / self._power_count), 1)
-            self._power_sum, self._power_count = 0.0, 0
-            heard, dropped = self.pipeline.heard_samples, self.ring.dropped + self.ring.missed
-            rulebook = self.pipeline.rulebook
-            status = Status(
-                **self._builder.envelope(f"status/{self.name}/"),
-                state=state,
-                detail=detail,
-                live=self._live,
-                position=round(heard / SAMPLE_RATE, 3),
-                labels={label: rule.on for label, rule in rulebook.rules.items()},
-                active=list(self._builder.active.values()),
-                level_dbfs=self._level_dbfs if state in ("listening", "silent") else None,
-                lag_s=round(max(0, self.ring.clock - heard) / SAMPLE_RATE, 3),
-                dropped_s=round(dropped / SAMPLE_RATE, 3),
-                urgent=self._urgent,
-                paused=dict(rulebook.paused),
-                lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
-            )
-            self._dispatcher.put(status)
+    @property
+    def state(self) -> tuple[State, str]:
+        return ("ended", "") if self.ended and not self.capture.failed else self.capture.state
+
+    @property
+    def lag_s(self) -> float:
+        return max(0, self.ring.clock - self.pipeline.heard_samples) / SAMPLE_RATE
+
+    @property
+    def is_switched_off(self) -> bool:
+        """Whether it has urgent labels, and all of them are."""
+        rulebook = self.pipeline.rulebook
+        pauses = {rulebook.paused.get(label) for label in self._urgent if label in rulebook.rules}
+        return pauses == {"switched_off"}
+
+    def publish_status(
+        self, problems: list[str], incidents: Sequence[Incident], snoozes_s: Mapping[str, float]
+    ) -> None:
+        """Its caller holds the dispatcher's lock. `snoozes_s` are by family."""
+        state, detail = self.state
+        if self._power_count:
+            self._level_dbfs = round(10 * math.log10(self._power_sum / self._power_count), 1)
+        self._power_sum, self._power_count = 0.0, 0
+        heard, dropped = self.pipeline.heard_samples, self.ring.dropped + self.ring.missed
+        rulebook = self.pipeline.rulebook
+        status = Status(
+            **self._builder.envelope(f"status/{self.name}/"),
+            state=state,
+            detail=detail,
+            live=self._live,
+            position=round(heard / SAMPLE_RATE, 3),
+            labels={label: rule.on for label, rule in rulebook.rules.items()},
+            active=list(self._builder.active.values()),
+            level_dbfs=self._level_dbfs if state in ("listening", "silent") else None,
+            lag_s=round(self.lag_s, 3),
+            dropped_s=round(dropped / SAMPLE_RATE, 3),
+            urgent=self._urgent,
+            paused=dict(rulebook.paused),
+            lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
+            problems=problems,
+            incidents=[incident for incident in incidents if incident.source == self.name],
+            snoozed={
+                label: snoozes_s[family_of(label)]
+                for label in rulebook.rules
+                if family_of(label) in snoozes_s
+            },
+        )
+        self._dispatcher.put(status)
 
     def take_lost_s(self, counter: Literal["dropped", "missed"]) -> float:
         """What one of the ring's counters has gained since this was last called."""

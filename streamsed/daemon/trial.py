@@ -9,22 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsed.alerts import clock
+from streamsed.alerts.engine import Engine, State
+from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labels
 from streamsed.alerts.notices import Notice, new_id
-from streamsed.alerts.senders import open_sender
+from streamsed.alerts.senders.base import Sender
+from streamsed.alerts.senders.choice import open_senders
+from streamsed.alerts.senders.programs import call
+from streamsed.alerts.wording import PageUrls, letter_of
 from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.sources.base import record
 from streamsed.audio.sources.choice import open_source
 from streamsed.config.schema import AlertSettings, MqttSettings, SourceSettings
-from streamsed.daemon.assembly import check_alert
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError
-from streamsed.messages import Onset, iso_time
-from streamsed.outputs.mqtt.connection import MqttConnection
-from streamsed.plumbing.http import HttpTarget
+from streamsed.messages import Incident, Onset, iso_time
+from streamsed.outputs.mqtt.connection import MqttConnection, default_node
+from streamsed.outputs.mqtt.topics import device_prefix, slug
+from streamsed.plumbing.http import check_http_url
 
 _LISTENING_S = 3
-_BROKER_TIMEOUT_S = 10
+_BROKER_TIMEOUT_S, _ECHO_TIMEOUT_S = 10, 4
 
 
 class Outcome(NamedTuple):
@@ -39,16 +45,18 @@ def try_everything(
     config = settings.config
     trials = {f"source {name}": partial(_try_source, name, own) for name, own in sources.items()}
     if config.mqtt.url:
-        trials["MQTT broker"] = partial(_try_broker, config.mqtt)
+        trials["MQTT broker"] = partial(
+            _try_broker, config.mqtt, config.mqtt.node or default_node(config.zeromq.bind)
+        )
     for name in config.alerts:
         trials[f"alert {name}"] = partial(_try_alert, name, settings, list(sources))
-    deaf = False
+    failed = False
     with ThreadPoolExecutor(16) as pool:
         for outcome in pool.map(_outcome, trials, trials.values()):
-            deaf |= outcome.part.startswith("source") and not outcome.works
+            failed |= not outcome.works
             yield outcome
     if config.heartbeat.url is not None:
-        yield _outcome("heartbeat", partial(_try_heartbeat, config.heartbeat.url, deaf))
+        yield _outcome("heartbeat", partial(_try_heartbeat, config.heartbeat.url, failed))
 
 
 def _outcome(part: str, trial: Callable[[], str]) -> Outcome:
@@ -67,51 +75,88 @@ def _try_source(name: str, settings: SourceSettings) -> str:
     return f"heard {_LISTENING_S} s at {level_dbfs(samples):.0f} dBFS"
 
 
-def _try_broker(settings: MqttSettings) -> str:
-    """Without a will or a message, which would disturb a daemon that is running."""
+def _try_broker(settings: MqttSettings, node: str) -> str:
+    """A broker may admit a client and drop all that it publishes, so a message must come back."""
     problems: list[str] = []
-    connection = MqttConnection(settings, problems.append)
-    connection.start()
+    connection, token = MqttConnection(settings, problems.append), new_id()
+    # Neither is retained, and neither means anything to Home Assistant or a running daemon.
+    topics = {
+        f"{settings.topic_prefix}/{slug(node)}/check",
+        f"{settings.discovery_prefix}/sensor/{device_prefix(node)}check/check",
+    }
+    connection.start(subscriptions=list(topics))
     deadline = time.monotonic() + _BROKER_TIMEOUT_S
-    while not (connection.connected or problems) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    while topics and not problems and time.monotonic() < deadline:
+        if connection.connected:
+            deadline = min(deadline, time.monotonic() + _ECHO_TIMEOUT_S)
+        for topic in topics:
+            connection.publish(topic, token)
+        time.sleep(0.2)
+        topics -= {news.topic for news in connection.news.copy() if news}
     connected = connection.connected
     connection.close()
     if not connected:
-        raise StreamsedError(problems[0] if problems else "it does not answer; check its address")
-    return f"connected to {connection.address}"
+        cause = problems[0] if problems else "it does not answer; check its address"
+        raise StreamsedError(f"at {connection.address}, {cause}")
+    if topics:
+        prefixes = " and ".join(sorted(f"{topic.partition('/')[0]}/#" for topic in topics))
+        raise StreamsedError(f"it drops what we publish; let this user read and write {prefixes}")
+    return f"{connection.address} passed a message on"
 
 
 def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
-    check_alert(name, settings, sources)
-    alert, traits = settings.config.alerts[name], settings.model.spec.traits
+    alert = resolve_alert(name, settings.config.alerts[name], settings)
+    check_sources(alert, settings, sources)
+    unheard = unheard_labels(alert, settings, sources)
     # As loud as the loudest that it will send, so that Do Not Disturb is tried too.
-    urgent = any(traits[label].urgent for label in alert.labels or traits if label in traits)
-    send_test(name, alert, settings.config.zone, urgent)
-    return "a test was taken" + (
-        ", as urgent; see that it got through Do Not Disturb" if urgent and alert.notify else ""
-    )
+    urgent = any(label in alert.labels for label in settings.model.spec.urgent)
+    notes = ["a test was taken"]
+    if urgent and alert.settings.notify:
+        notes = ["a test was taken, as urgent; see that it got through Do Not Disturb"]
+    senders = send_test(name, alert.settings, alert.zone, urgent)
+    try:
+        for sender in senders if urgent else ():
+            sender.try_replies()
+    except StreamsedError as error:
+        alerts = settings.config.alerts.values()
+        if any(each.until_acknowledged or each.unacknowledged_after_s for each in alerts):
+            raise
+        notes.append(str(error))
+    if unheard:
+        notes.append(f"none of its sources listens for {', '.join(unheard)}")
+    return "; ".join(notes)
 
 
-def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool) -> None:
-    now = time.time()
+def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool) -> list[Sender]:
+    """To each recipient, in the form that the alert sends."""
+    now, source = clock.now(), "streamsed check"
     onset = Onset(
-        source="streamsed check",
+        source=source,
         run=new_id(),
         seq=0,
-        time=iso_time(now),
+        time=iso_time(now.unix_s),
         id=new_id(),
         label="test",
         onset=0.0,
-        onset_time=iso_time(now),
+        onset_time=iso_time(now.unix_s),
         detected_at=0.0,
         score=1.0,
+        peak_dbfs=None,
     )
-    open_sender(name, alert, zone)(Notice(onset, onset.id, now, now), urgent)
+    message: Onset | Incident = onset
+    if alert.sends_incidents:
+        engine = Engine(onset.run, {source: "home"}, ["test"] if urgent else [], [], State(), now)
+        engine.push(onset, now)
+        message = engine.describe(engine.incidents.state.incidents[0], "sounding", now)
+    notice = Notice("test", message, message.id, now.steady_s, now.unix_s, urgent)
+    senders = open_senders(name, alert)
+    for sender in senders:
+        sender.send(letter_of(notice, 0, now.unix_s, zone, PageUrls()))
+    return senders
 
 
-def _try_heartbeat(url: str, deaf: bool) -> str:
-    if deaf:
-        raise StreamsedError("not sent, since it would say that every source is listening")
-    HttpTarget("heartbeat.url", url).request()
+def _try_heartbeat(url: str, others_failed: bool) -> str:
+    if others_failed:
+        raise StreamsedError("not sent, since it would say that all is well")
+    call(check_http_url("heartbeat.url", url))
     return "one was taken"

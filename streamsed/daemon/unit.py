@@ -32,6 +32,7 @@ _FOR_USER = """\
 # streamsed service ... > streamsed.service
 # systemctl --user enable --now "$PWD/streamsed.service"
 # loginctl enable-linger   # so that it runs when you are not logged in
+# sudo usermod -aG audio "$USER"   # and reboot, or it loses the microphone when you log out
 [Unit]
 Description=streamsed sound event detector
 After=pipewire-pulse.service pulseaudio.service

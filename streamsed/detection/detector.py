@@ -20,6 +20,8 @@ from streamsed.messages import Offset, Onset
 from streamsed.model.folder import load_model
 from streamsed.units import SAMPLE_RATE
 
+_LOUDEST_FLOAT = 8.0  # 18 dB over full scale
+
 
 class Detector:
     """Finds events in one stream of samples, however it is cut into chunks.
@@ -68,6 +70,10 @@ class Detector:
             )
         if not len(array):
             return []
+        if array.dtype.kind == "f" and _is_integer_scale(array):
+            raise UsageError(
+                "these floats are far beyond ±1; divide them by 32768, or pass them as int16"
+            )
         channels = array.shape[1] if array.ndim == 2 else 1
         self._conditioner = self._conditioner or Conditioner(sample_rate, channels)
         if (self._conditioner.sample_rate, self._conditioner.channels) != (sample_rate, channels):
@@ -96,6 +102,12 @@ class Detector:
 
     def _build(self, changes: list[Change]) -> list[Onset | Offset]:
         return [self._builder.build(change, self._pushed_s) for change in changes]
+
+
+def _is_integer_scale(samples: np.ndarray) -> bool:
+    """A few wild samples are damage, which is passed over."""
+    magnitudes = np.abs(samples)
+    return bool(((magnitudes > _LOUDEST_FLOAT) & np.isfinite(magnitudes)).mean() > 0.1)
 
 
 def detect(

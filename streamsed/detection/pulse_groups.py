@@ -50,7 +50,8 @@ _RHYTHM, _RHYTHM_OF_PURE_PIEZO, _CLEAR_RHYTHM = 0.4, 0.15, 0.75
 
 
 def _rows(seconds: np.ndarray) -> np.ndarray:
-    return np.round(seconds / ROW_S).astype(int)
+    rows: np.ndarray = np.round(seconds / ROW_S).astype(int)
+    return rows
 
 
 # Rows before the newest, which ends the third pulse: as [tempo, pulse or gap, row].
@@ -115,7 +116,8 @@ def find_groups(rows_db: Floats, frames: Floats) -> list[Group]:
 
 def _past(rows_db: Floats, rows: np.ndarray, channels: np.ndarray) -> Floats:
     """[tone, rows ago]"""
-    return rows_db[(PAST_ROWS + rows)[:, None] - np.arange(PAST_ROWS), channels[:, None]]
+    past_db: Floats = rows_db[(PAST_ROWS + rows)[:, None] - np.arange(PAST_ROWS), channels[:, None]]
+    return past_db
 
 
 def _three_pulses(rows_db: Floats, rows: np.ndarray, channels: np.ndarray) -> Iterator[Group]:
@@ -178,7 +180,7 @@ def _four_pulses(
             yield Group(4, row, channel, level_db, _BURST_ROWS * ROW_S, rhythm - needed, is_clear)
 
 
-def _rhythm(amplitudes: Floats) -> tuple[float, float]:
+def _rhythm(amplitudes: np.ndarray) -> tuple[float, float]:
     """The share of a burst's unevenness that is at the rate of its pulses, and the depth of that.
 
     In a room an echo can cancel its own pulse and swell in the gap, so the phase is left open.

@@ -23,7 +23,7 @@ class RoomTone:
         self._floor_db: Floats | None = None
 
     def push(self, levels_db: Floats) -> np.ndarray:
-        """Each band's level in some slices, to whether it holds a new sound. Both are [slice, band]."""
+        """Levels [slice, band], to whether each holds a new sound."""
         floors_db = np.empty_like(levels_db)
         for index, heard in enumerate((levels_db.max(1) > _MUTED_DB).tolist()):
             if heard and self._floor_db is None:

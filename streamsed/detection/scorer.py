@@ -163,19 +163,20 @@ class Scorer:
             self._taught.apply(scores, embedding, log_mel)
         if self._room and len(scores):
             is_new = self._room.push(log_mel.reshape(len(scores), -1, log_mel.shape[1]).mean(1))
-            self._pass_over_old_tones(scores, is_new)
+            if self._patterns:
+                self._pass_over_old_tones(scores, is_new)
             for column, stage in self._stages.items():
                 scores[:, column] = stage.push(scores[:, column], log_mel, is_new)
         return scores
 
     def _pass_over_old_tones(self, scores: Floats, is_new: np.ndarray) -> None:
-        for index, any_new in enumerate(is_new.any(1).tolist() if self._patterns else ()):
+        for index, any_new in enumerate(is_new.sum(1).tolist()):
             self._slices_since_new = 0 if any_new else self._slices_since_new + 1
             if self._slices_since_new * self._slice_s > _NEW_TONE_S:
                 scores[index, self.labels.index(SMOKE_ALARM)] = 0
 
     def _recognise(self, samples: Floats, scores: Floats) -> dict[tuple[int, int], Certain]:
-        """Comes last, so that nothing that was trained or taught can take a standard signal away."""
+        """It comes last, so that no training or teaching can take a standard signal away."""
         certain = {}
         for label, sample, *times_s in self._patterns.push(samples) if self._patterns else ():
             index = max(0, sample) // self._spec.slice_samples

@@ -49,6 +49,9 @@ class LayeredSettings:
         own = self._latest.sources.get(source, SourceSettings())
         return self.flags.sensitivity or own.sensitivity or self._latest.sensitivity or "normal"
 
+    def site(self, source: str) -> str:
+        return self.config.sources.get(source, SourceSettings()).site
+
     def named_labels(self) -> set[str]:
         """Those that the user has asked for by name."""
         selections = (self.flags, self.config, *self.config.sources.values())
@@ -80,6 +83,11 @@ class LayeredSettings:
         """With the rules that the file has now."""
         assert self.path
         return replace(self, _latest=read_config(self.path, self._sections))._checked()
+
+    @property
+    def latest_alerts(self) -> dict[str, AlertSettings]:
+        """As the file has them now. Those in `config` stay in force until a restart."""
+        return self._latest.alerts
 
     def unapplied(self) -> list[str]:
         """The names of the settings that have changed in the file, and need a restart."""

@@ -112,6 +112,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return {label.name: label.traits for label in self.labels}
 
     @property
+    def urgent(self) -> list[str]:
+        return [label.name for label in self.labels if label.traits.urgent]
+
+    @property
     def as_stored(self) -> "Spec":
         labels = tuple(label for label in self.labels if label.evidence != "pattern")
         return msgspec.structs.replace(self, labels=labels)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from streamsed.messages import Edge, Offset, Onset
+from streamsed.messages import Edge, Incident, Offset, Onset
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Audio, Item, Output
 from streamsed.store.journal import Journal
@@ -20,8 +20,8 @@ _MAX_WAITING_AUDIO_SAMPLES = 1 << 23
 class OutputQueue:
     """When the output falls behind, scores and status go first, and events only much later."""
 
-    def __init__(self, output: Output) -> None:
-        self.output = output
+    def __init__(self, output: Output, on_crash: Callable[[str, Exception], None]) -> None:
+        self.output, self._on_crash = output, on_crash
         self.dropped = 0
         self._waiting: deque[Item] = deque()
         self._dropped_onsets: set[str] = set()
@@ -52,6 +52,8 @@ class OutputQueue:
             fits = self._audio_in - self._audio_out < _MAX_WAITING_AUDIO_SAMPLES
             self._audio_in += len(item.samples) if fits else 0
             return fits
+        if isinstance(item, Incident):
+            return len(self._waiting) < _MAX_WAITING_EVENTS
         if not isinstance(item, Edge):
             return len(self._waiting) < _MAX_WAITING
         # An event is dropped whole: its offset shares the fate of its onset.
@@ -87,6 +89,9 @@ class OutputQueue:
         try:
             action(*arguments)
         except Exception as error:
+            if self.output.vital:
+                self._on_crash(f"thread for {self.output.name}", error)
+                return
             self._log.write(
                 logging.WARNING, f"{self.output.name} failed: {error}; detection goes on"
             )

@@ -34,6 +34,7 @@ class Metrics(Output):
         self._dropped = Counter(
             "streamsed_dropped_audio_seconds", "Audio lost", ["source"], registry=registry
         )
+        self._healthy = Gauge("streamsed_healthy", "1 while there is no problem", registry=registry)
         self._dropped_s: dict[str, float] = {}
         Gauge(
             "streamsed_dropped_messages", "Messages that slow outputs missed", registry=registry
@@ -49,6 +50,9 @@ class Metrics(Output):
         if isinstance(item, Onset):
             self._events.labels(item.source, item.label).inc()
         elif isinstance(item, Status):
+            self._healthy.set(not item.problems)
+            for label in item.labels:  # a series that began at 1 would show no increase
+                self._events.labels(item.source, label)
             self._up.labels(item.source).set(item.state == "listening")
             self._lag.labels(item.source).set(item.lag_s)
             self._level.labels(item.source).set(

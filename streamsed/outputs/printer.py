@@ -22,5 +22,5 @@ class Printer(Output):
             # Unbuffered, since a stalled reader must not leave sys.stdout locked at exit.
             while line:
                 line = line[os.write(self._descriptor, line) :]
-        except BrokenPipeError:
+        except OSError:  # its reader has gone, or it was never open
             self._on_reader_gone()

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import streamsed
@@ -45,7 +45,7 @@ def request(
             httpx2.AsyncClient(
                 auth=auth,
                 headers={"User-Agent": f"streamsed/{streamsed.__version__}", **headers},
-                verify=tls.client_context(None) if verify is True else verify,
+                verify=tls.system_context() if verify is True else verify,
                 timeout=None,
             ) as client,
             client.stream("GET" if body is None else "POST", url, content=body) as response,
@@ -57,6 +57,22 @@ def request(
     try:
         return asyncio.run(exchange())
     except (TimeoutError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise NoAnswerError(why_no_answer(error)) from None
+
+
+def lines(url: str, headers: Mapping[str, str], verify: bool, quiet_s: float) -> Iterator[str]:
+    """Of an answer that has no end. It counts as lost after `quiet_s` without a line."""
+    import httpx2
+
+    context = tls.system_context() if verify else False
+    try:
+        with httpx2.stream(
+            "GET", url, headers=headers, verify=context, timeout=quiet_s
+        ) as response:
+            if not response.is_success:
+                raise NoAnswerError(f"its server answers {response.status_code}")
+            yield from filter(None, response.iter_lines())
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise NoAnswerError(why_no_answer(error)) from None
 
 

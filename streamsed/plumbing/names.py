@@ -2,12 +2,13 @@
 
 import itertools
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from streamsed.errors import UsageError
+from streamsed.errors import UsageError, some_of
 
 MAX_NAME_LENGTH = 64
 
+_SPOKEN = {"co_alarm": "Carbon monoxide alarm"}
 # After the ASCII: what Catalan, Hebrew, Tibetan, Japanese, Persian and Indic words are spelt with.
 _PUNCTUATION = "_-.,()' \u00b7\u05f3\u05f4\u0f0b\u30fb\u200c\u200d"
 
@@ -36,7 +37,13 @@ def _belongs_in_a_name(character: str) -> bool:
 
 def spoken(label: str) -> str:
     """As it begins a sentence."""
-    return label.replace("_", " ").capitalize()
+    return _SPOKEN.get(label) or label.replace("_", " ").capitalize()
+
+
+def sound_in_rooms(label: str, sources: Sequence[str]) -> str:
+    """The loudest source comes first."""
+    others = f" (also {some_of(sources[1:], 5)})" if len(sources) > 1 else ""
+    return f"{spoken(label)} in {sources[0]}{others}"
 
 
 def split_list(text: str) -> list[str]:

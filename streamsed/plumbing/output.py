@@ -1,5 +1,6 @@
 """Whatever takes the daemon's messages. Each has a thread of its own."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamsed.messages import Message
@@ -19,16 +20,28 @@ class Audio(NamedTuple):
 Item = Message | Audio
 
 
+class Failure(NamedTuple):
+    name: str  # as a sentence has it
+    lasted_s: float
+    cause: str
+
+
 class Output:
-    """All methods but `wants_scores` run on the output's own thread."""
+    """All methods but `wants_scores` and `failures` run on the output's own thread."""
 
     name = "output"
     takes: tuple[type, ...] = ()
     tick_s: float | None = None  # how often `tick` is called, at least
     patient = False  # whether the end of the input waits for it without a deadline
+    vital = False  # whether an error in it ends the daemon
+    closing_stage = 1
 
     def wants_scores(self, source: str) -> bool:
         return False
+
+    def failures(self) -> Sequence[Failure]:
+        """What does not get through just now, and someone should be told of."""
+        return ()
 
     def send(self, item: Item) -> None:
         raise NotImplementedError

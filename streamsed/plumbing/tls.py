@@ -1,7 +1,13 @@
 """Checking a server's certificate in the same way on every version of Python."""
 
+import functools
 import ssl
 from pathlib import Path
+
+
+@functools.cache  # loading the authorities takes 20 ms
+def system_context() -> ssl.SSLContext:
+    return client_context(None)
 
 
 def client_context(ca_file: str | None) -> ssl.SSLContext:

@@ -83,13 +83,15 @@ class ReportFolder:
 
     def write(self, rows: Sequence[Row], lines: Sequence[str], page: str) -> None:
         """Clips of rows that are not in it are deleted, since the folder may be passed on."""
-        replace_file(self.path / "index.html", page.encode(errors="replace"))
+        replace_file(self.path / "index.html", page.encode(errors="replace"), private=True)
         self._state.listed = set()  # a crash between the next two files must strike out nothing
         self._save()
         # Excel takes a file without the mark for its own code page.
         table = "\n".join([*lines, ""])
         replace_file(
-            self.path / "events.csv", table.encode("utf-8" if table.isascii() else "utf-8-sig")
+            self.path / "events.csv",
+            table.encode("utf-8" if table.isascii() else "utf-8-sig"),
+            private=True,
         )
         self._state.listed = {row.id for row in rows}
         self._save()

@@ -66,7 +66,7 @@ def hear_files(
     with_clips: bool,
 ) -> Findings:
     jobs, steps = list(jobs_of(files)), out / ".progress"
-    steps.mkdir(parents=True, exist_ok=True)
+    steps.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings = [model.spec, rulebook.rules, rulebook.loudness, channel, with_clips]
     saved = [steps / f"{_digest(settings, _stamps(job))}.json" for job in jobs]
     with meter(sum(file.duration_s for file in files) / 60, "minutes heard") as advance:
@@ -223,6 +223,7 @@ class _Listener:
         if self._out:
             origin = self._heard - len(self._recent)
             first, end = (max(0, round(at_s * SAMPLE_RATE) - origin) for at_s in times_s)
-            with (self._out / "clips" / f"{event}.wav").open("wb") as file:
+            (path := self._out / "clips" / f"{event}.wav").touch(0o600)
+            with path.open("wb") as file:
                 clip = self._recent[first:end].clip(-1, 1)
                 soundfile.write(file, clip, SAMPLE_RATE, "PCM_16", format="WAV")

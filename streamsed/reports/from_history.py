@@ -2,11 +2,11 @@
 
 import contextlib
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from streamsed.messages import iso_time
+from streamsed.plumbing.files import replace_file
 from streamsed.reports.findings import Findings, Row
 from streamsed.store.clips import clip_name
 from streamsed.store.queries import read_history, read_listening
@@ -47,5 +47,5 @@ def read_stored(
         name = clip_name(iso_time(event.started), event.source, event.label, event.id)
         for clip in (reviews.audio(event_id), clips / name) if out else ():
             with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(clip, (out or Path()) / row.clip)
+                replace_file((out or Path()) / row.clip, clip.read_bytes(), private=True)
     return findings

@@ -76,6 +76,10 @@ _OPENING_TIMEOUT_S = 5
 _SUFFIXES = ("", "-wal", "-shm")
 
 
+class DamagedError(sqlite3.DatabaseError):
+    sqlite_errorname = "SQLITE_CORRUPT"
+
+
 def open_for_writing(path: Path) -> sqlite3.Connection:
     """The file is made, or brought up to date."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -34,6 +34,8 @@ class History(Output):
 
     name = "history"
     takes = (Edge, Status)
+    patient = True
+    closing_stage = 2  # it stores the places at which the others stop
 
     def __init__(
         self,
@@ -117,7 +119,7 @@ class History(Output):
                 self._prune(connection)
             self._write(connection)
 
-    def _replace_file(self, cause: sqlite3.Error) -> None:
+    def _replace_file(self, cause: Exception) -> None:
         aside = database.set_aside(self._settings.file)
         if self._connection:
             self._connection.close()
@@ -161,6 +163,11 @@ class History(Output):
         self._journal.store(connection)
 
     def _prune(self, connection: sqlite3.Connection) -> None:
+        if (
+            self._pruned_at is None
+            and connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok"
+        ):
+            raise database.DamagedError("it fails its check")
         days = retention.days_to_keep(connection, self._settings.keep_days)
         self._journal.prune(connection, retention.oldest_kept(connection, min(days, _JOURNAL_DAYS)))
         oldest = [retention.oldest_kept(connection, days)]

@@ -9,7 +9,7 @@ import contextlib
 import secrets
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +94,13 @@ class Journal:
             # What is in memory must not wait for what may never be read again.
             self.pruned_through = max(self.pruned_through, boundary)
             return recent
+
+    def read_rest_of_start(self, place: Place) -> Iterator[Entry]:
+        """What a reader had yet to read when its daemon stopped."""
+        position, end = place.position, (place.start + 1) * _POSITIONS_PER_START
+        while entries := [entry for entry in self.read(position) if entry.position < end]:
+            yield from entries
+            position = entries[-1].position
 
     def _in_memory(self, after: int) -> list[Entry]:
         return self._recent[bisect.bisect(self._recent, after, key=lambda entry: entry.position) :]

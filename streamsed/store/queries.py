@@ -86,5 +86,6 @@ def _select(path: Path, query: str, values: Sequence[object]) -> Iterator[Any]:
             yield from connection.execute(query, values)
     except sqlite3.Error as error:
         raise StreamsedError(
-            f"cannot read {path} ({error}); check its permissions, or move it away to start afresh"
+            f"cannot read {path} ({error}); check its permissions. If it is damaged, "
+            "`streamsed listen` sets it aside when it starts, and begins a new one"
         ) from error

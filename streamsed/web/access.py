@@ -75,14 +75,15 @@ class Access:
         foreign = headers.get("sec-fetch-site", "none") not in ("same-origin", "none") or (
             "origin" in headers and headers["origin"] not in own_origins
         )
+        path = request.scope["path"]
+        has_key = path.startswith("/acknowledge/")  # which is all the proof that it needs
         # A link in a notification comes from another site, and only shows a page.
-        if foreign and not (reads and headers.get("sec-fetch-dest") == "document"):
+        if foreign and not has_key and not (reads and headers.get("sec-fetch-dest") == "document"):
             return PlainTextResponse("Requests from other sites are refused.", 403)
         length = headers.get("content-length", "0")
         if "transfer-encoding" in headers or int(length) > _MAX_BODY_BYTES:
             return PlainTextResponse("That is more than any form here sends.", 413)
-        path = request.scope["path"]
-        is_open = path == "/login" or path.startswith("/static/")
+        is_open = has_key or path == "/login" or path.startswith("/static/")
         if self._locked and not is_open and not request.session.get("known"):
             if reads and "text/html" in headers.get("accept", ""):
                 return RedirectResponse(f"/login?next={quote(path)}", 303)

@@ -20,7 +20,6 @@ from streamsed.units import SAMPLE_RATE, Floats
 from streamsed.web.preferences import Preferences
 from streamsed.web.timeline import Entry, Timeline
 
-SNOOZE_S = 3600
 ORDINARY_S = 600
 
 Form = Mapping[str, str]
@@ -73,17 +72,6 @@ class Actions:
     def delete(self, entry: Entry, _: Form) -> None:
         self.timeline.reviews.remove(entry.event.id)
         self.timeline.clip_path(entry.event).unlink(missing_ok=True)
-
-    def acknowledge(self, entry: Entry, _: Form) -> None:
-        self.control.acknowledged.append(entry.event.id)
-
-    def snooze(self, entry: Entry, _: Form) -> None:
-        self.control.snooze(self._source(entry.event.source), entry.event.label, SNOOZE_S)
-
-    def wake(self, form: Form) -> None:
-        source = self._source(form.get("source", ""))
-        if form.get("label") in self.control.rulebooks[source].rules:
-            self.control.snooze(source, form["label"], 0)
 
     def switch_clips(self, form: Form) -> None:
         settings = self.control.settings.config.clips
@@ -147,13 +135,13 @@ class Actions:
             return settings.pre_roll_s
         return min(settings.pre_roll_s, max(0.0, length_s - event.duration_s - 1))
 
-    def _source(self, name: str) -> str:
+    def source(self, name: str) -> str:
         if name not in self.control.sources:
             raise UsageError("This daemon does not listen to that source.")
         return name
 
     def _latest(self, form: Form) -> tuple[str, Floats]:
-        source = self._source(form.get("source", ""))
+        source = self.source(form.get("source", ""))
         if not self.clips.enabled:
             raise UsageError("Clips are off, so no sound is kept. Switch them on first.")
         status = self.timeline.statuses.get(source)

@@ -22,11 +22,12 @@ from starlette.staticfiles import StaticFiles
 from streamsed.audio.files import read_file
 from streamsed.config.hours import local_time, spoken_duration
 from streamsed.errors import StreamsedError
-from streamsed.messages import iso_time
-from streamsed.plumbing.names import spoken
+from streamsed.messages import iso_time, unix_time
+from streamsed.plumbing.names import sound_in_rooms, spoken
 from streamsed.store.clips import MISSED_S
 from streamsed.web.access import Password
 from streamsed.web.actions import ORDINARY_S, Actions, Form
+from streamsed.web.answering import Answering
 from streamsed.web.spectrogram import spectrogram_png
 from streamsed.web.timeline import Entry
 
@@ -38,6 +39,8 @@ class Pages:
     def __init__(self, actions: Actions, password: Password | None, is_temporary: bool) -> None:
         self._actions, self._password, self._is_temporary = actions, password, is_temporary
         self._timeline, self._control = actions.timeline, actions.control
+        assert self._control.alerts
+        self._answering = Answering(self._control.alerts, actions.source)
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("streamsed.web"),
             autoescape=True,
@@ -49,22 +52,19 @@ class Pages:
             "spoken": spoken,
             "clock": self._clock,
             "iso": iso_time,
+            "unix": unix_time,
+            "what": lambda incident: sound_in_rooms(incident.label, incident.sources),
             "duration": spoken_duration,
         }
 
     def routes(self) -> list[BaseRoute]:
-        actions = self._actions
-        on_events = (
-            actions.review,
-            actions.undo,
-            actions.delete,
-            actions.acknowledge,
-            actions.snooze,
-        )
-        others = actions.wake, actions.switch_clips, actions.record_ordinary, actions.learn
+        actions, answering = self._actions, self._answering
+        on_events = actions.review, actions.undo, actions.delete, answering.snooze
+        others = answering.wake, actions.switch_clips, actions.record_ordinary, actions.learn
         posts: dict[str, Callable[[Request, Form], str | None]] = {
             **{f"/events/{{id}}/{act.__name__}": partial(self._on_event, act) for act in on_events},
             **{f"/{act.__name__}": partial(_plainly, act) for act in (*others, actions.go_back)},
+            "/events/{id}/acknowledge": answering.acknowledge,
             "/missed": lambda _, form: f"/events/{actions.keep_missed(form)}",
         }
         return [
@@ -72,6 +72,8 @@ class Pages:
             Route("/reviews", self._reviews),
             Route("/login", self._login, methods=["GET", "POST"]),
             Route("/events/{id}", self._event),
+            Route("/events/{id}/snooze", self._ask_of_snooze),
+            Route("/acknowledge/{key}", self._acknowledge, methods=["GET", "POST"]),
             Route("/events/{id}/audio.wav", self._audio),
             Route("/events/{id}/spectrogram.png", self._spectrogram),
             *(Route(path, self._posted(act), methods=["POST"]) for path, act in posts.items()),
@@ -113,7 +115,19 @@ class Pages:
             raise HTTPException(400, "That is no date; write one like 2026-03-01.") from None
 
     def _event(self, request: Request) -> Response:
-        return self._render(request, "event", entry=self._entry(request))
+        entry = self._entry(request)
+        snooze = self._answering.snooze_of(entry)
+        incident = self._answering.alerts.find(entry.event.id)
+        return self._render(request, "event", entry=entry, snooze=snooze, incident=incident)
+
+    def _ask_of_snooze(self, request: Request) -> Response:
+        entry = self._entry(request)
+        return self._render(request, "snooze", entry=entry, snooze=self._answering.snooze_of(entry))
+
+    def _acknowledge(self, request: Request) -> Response:
+        """It needs no login, so it shows nothing else."""
+        template = self._templates.get_template("acknowledge.html")
+        return HTMLResponse(template.render(incident=self._answering.by_key(request)))
 
     def _reviews(self, request: Request) -> Response:
         reviews, skipped = self._timeline.reviews.all()[::-1], request.query_params.get("skip", "")
@@ -163,8 +177,10 @@ class Pages:
 
         return respond
 
-    def _on_event(self, act: Callable[[Entry, Form], None], request: Request, form: Form) -> None:
-        act(self._entry(request), form)
+    def _on_event(
+        self, act: Callable[[Entry, Form], str | None], request: Request, form: Form
+    ) -> str | None:
+        return act(self._entry(request), form)
 
     def _entry(self, request: Request) -> Entry:
         event = request.path_params["id"]
@@ -179,14 +195,18 @@ class Pages:
 
     def _render(self, request: Request, name: str, **own: Any) -> Response:
         settings, query = self._control.settings, request.url.query
+        statuses, latest = self._timeline.statuses.copy(), self._timeline.latest
         page = self._templates.get_template(f"{name}.html").render(
             own,
             page=name,
             here=_own_path(f"{request.url.path}?{query}" if query else request.url.path),
             control=self._control,
-            statuses=self._timeline.statuses.copy(),
+            statuses=statuses,
+            problems=latest.problems if latest else [],
+            view=self._answering.alerts.view,
+            sites=self._answering.alerts.sites,
             labels=self._actions.known_labels(),
-            urgent=[label for label, traits in settings.model.spec.traits.items() if traits.urgent],
+            urgent=settings.model.spec.urgent,
             clips=self._actions.clips,
             clip_settings=settings.config.clips,
             is_temporary=self._is_temporary,

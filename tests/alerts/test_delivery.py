@@ -2,19 +2,20 @@
 
 import json
 import re
+import signal
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from streamsed.alerts.services import Service
+from streamsed.alerts.outbox import DeliveryError
+from streamsed.alerts.senders.programs import call
 from streamsed.config.schema import HistorySettings
-from streamsed.errors import UsageError
-from streamsed.plumbing.http import DeliveryError, HttpTarget
 from testbed import sounds
-from testbed.daemons import backdate_journal
 from testbed.processes import PATIENCE_S, free_endpoint, free_port, run, until
-from testbed.servers import Receiver
+from testbed.servers import Receiver, http_server
 
 ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
 
@@ -63,7 +64,8 @@ def test_an_alert_is_retried_until_it_is_taken_and_then_no_more(processes, recei
         receiver.status = phone.status = 200
         until(lambda: daemon.log().count("gets through again") == 2)
         daemon.communicate()
-    assert [body["id"] for body in receiver.taken] == ids and len(phone.taken) == 1
+    assert [body["id"] for body in receiver.taken] == ids
+    assert [body["title"] for body in phone.taken].count("Smoke alarm in hall") == 2
     assert f"{status}" in daemon.log() and "hunter2" not in daemon.log()
 
 
@@ -76,7 +78,11 @@ def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
     until(lambda: len(receiver.requests) > 1)
     daemon.kill()
     daemon.wait()
-    without_alerts = processes.piped_daemon()
+    (other := processes.folder / "other.toml").write_text(webhook(receiver.url + "other"))
+    without_alerts = processes.piped_daemon("--config", other)
+    without_alerts.communicate()
+    assert all(request.path == "/" for request in receiver.requests)
+    without_alerts = processes.piped_daemon(config="")
     hear_alarm(without_alerts)
     without_alerts.communicate()
     receiver.status = 200
@@ -88,20 +94,21 @@ def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
     assert len(new.taken) == 2 and receiver.taken[0]["onset_time"] == held_up["onset_time"]
 
 
-@pytest.mark.parametrize(("stopped_s", "kind"), [(60, "onset"), (4000, "summary")])
-def test_what_a_killed_daemon_never_sent_is_late_or_summarised(
-    processes, receiver, stopped_s, kind
-):
+def test_what_a_killed_daemon_never_sent_comes_late_and_still_urgent(processes, receiver):
     receiver.status = None  # it is killed in the middle of its first attempt
-    daemon = processes.piped_daemon(config=webhook(receiver.url))
+    daemon = processes.piped_daemon("--notify", ntfy(receiver))
     hear_alarm(daemon)
-    until(lambda: "ended" in run("history").stdout)
+    (state,) = until(lambda: list(HistorySettings().file.parent.glob("alerts-*.json")))
+    until(lambda: '"ended"' in state.read_text())
     daemon.kill()
     daemon.wait()
-    backdate_journal(stopped_s)
+    stored = json.loads(state.read_text())
+    stored["saved"][1] -= 5000
+    state.write_text(json.dumps(stored))
     receiver.status = 200
-    processes.piped_daemon(config=webhook(receiver.url)).communicate()
-    assert [(body["type"], body["late"]) for body in receiver.taken] == [(kind, True)]
+    processes.piped_daemon("--notify", ntfy(receiver)).communicate()
+    assert re.fullmatch(r"Smoke alarm in hall, .* \(late\)", receiver.taken[0]["message"])
+    assert receiver.requests[1].headers["X-Priority"] == "max"
 
 
 @pytest.mark.parametrize("history", ["enabled = false", 'path = "/dev/null/unwritable"'])
@@ -153,50 +160,106 @@ def test_a_replay_alerts_nobody_unless_asked(receiver, tmp_path, alarm_wav):
     assert [body["label"] for body in receiver.taken] == ["smoke_alarm"]
 
 
+@pytest.mark.shipped
 def test_a_doorbell_is_not_urgent_and_names_no_outside_icon(receiver):
     run("demo", "--speed", "0", "--bind", free_endpoint(), "--notify", ntfy(receiver))
-    by_title = {request.json["title"]: request.headers for request in receiver.requests}
+    by_title = {
+        request.json["title"]: request.headers for request in receiver.requests if request.json
+    }
     assert by_title["Smoke alarm in demo"]["X-Priority"] == "max"
     assert not {"X-Priority", "X-Icon"} & {*by_title["Doorbell in demo"]}
 
 
-@pytest.mark.parametrize(
-    ("url", "priority"),
-    [
-        (f"pover://{'u' * 30}@{'t' * 30}", 1),
-        (f"pover://{'u' * 30}@{'t' * 30}?priority=low", 1),
-        (f"pover://{'u' * 30}@{'t' * 30}?priority=emergency", 2),
-        ("gotify://127.0.0.1/token", 10),
-        ("ntfy://127.0.0.1/topic?priority=min", "max"),
-    ],
-)
-def test_each_service_gets_its_own_word_for_urgent(url, priority):
-    assert Service("alert", url)._urgent[0].priority == priority
-
-
-def test_names_stay_text_in_a_service_that_takes_markup(receiver):
-    url = receiver.url.replace("http", "json")
-    for form in ("html", "markdown"):
-        Service("alert", f"{url}?format={form}").send("title", "a_b_ <i>", urgent=False)
-    assert "&lt;i&gt;" in receiver.taken[0]["message"]
-    assert r"a\_b\_" in receiver.taken[1]["message"]
-
-
-@pytest.mark.parametrize("url", ["ntfys://hunter2/", "ntfy://hunter2.example", "nosuch://hunter2"])
-def test_a_url_that_would_not_reach_its_owner_is_refused_unseen(caplog, url):
-    with pytest.raises(UsageError) as refusal:
-        Service("alert phone", url)
-    assert "hunter2" not in str(refusal.value) + caplog.text
-
-
-def test_a_webhook_logs_in_and_gives_up_on_a_server_that_hangs(receiver, monkeypatch):
-    target = HttpTarget("hook", receiver.url.replace("//", "//me:a%23b@") + "é x")
-    target.request(b"{}")
+def test_a_request_logs_in_and_has_one_deadline_however_the_answer_trickles(receiver, monkeypatch):
+    call(receiver.url.replace("//", "//me:a%23b@") + "é x", b"{}")
     assert receiver.requests[0].headers["Authorization"] == "Basic bWU6YSNi"
-    monkeypatch.setattr("streamsed.plumbing.http._TIMEOUT_S", 0.2)
-    receiver.status = None
-    with pytest.raises(DeliveryError, match="does not answer"):
-        target.request(b"{}")
+    monkeypatch.setattr("streamsed.plumbing.http.DEADLINE_S", 0.3)
+
+    def trickle(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nX: ")
+        for _ in range(20 * PATIENCE_S):
+            request.wfile.write(b"x")
+            time.sleep(0.05)
+
+    with http_server(trickle) as url, pytest.raises(DeliveryError, match="Timeout"):
+        call(url, b"{}")
+
+
+def test_a_command_that_hangs_on_a_doorbell_does_not_hold_an_alarm(processes, tmp_path):
+    script = "import sys; line = input(); print(line, file=open(sys.argv[1], 'a'), flush=True)\n"
+    script += "import os, time\nwhile 'doorbell' in line and os.getppid() != 1: time.sleep(0.1)"
+    (got := tmp_path / "got").touch()
+    command = json.dumps([sys.executable, "-c", script, str(got)])
+    daemon = processes.piped_daemon(config=f"alerts.lamp.command = {command}")
+    daemon.feed(sounds.pcm(sounds.scene(4, (1, sounds.pulses(1, 700, 2)))))
+    until(got.read_text)
+    daemon.feed(ALARM)
+    until(lambda: "smoke_alarm" in got.read_text())
+    assert "took over" not in daemon.log()
+
+
+def damage_a_page(path):
+    with path.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xff" * 3 * 4096)
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda path: path.rename(path.with_name("moved")), Path.unlink, damage_a_page],
+    ids=["moved", "deleted", "damaged"],
+)
+def test_a_spoilt_history_blocks_no_alert_and_is_replaced(processes, receiver, spoil, running):
+    path = HistorySettings().file
+    processes.piped_daemon(config=webhook(receiver.url)).communicate(ALARM)
+    if not running:
+        spoil(path)
+    daemon = processes.piped_daemon(config=webhook(receiver.url))
+    if running:
+        spoil(path)
+    onset = hear_alarm(daemon)
+    until(lambda: onset in receiver.taken)
+    daemon.communicate()
+    processes.piped_daemon(config=webhook(receiver.url)).communicate(ALARM)
+    assert len(receiver.taken) == 3 and "Traceback" not in daemon.log()
+    assert receiver.taken[-1]["id"] in run("history", "--format", "csv").stdout
+    if spoil is damage_a_page and not running:
+        (aside,) = path.parent.glob("history.sqlite.damaged-*[0-9]")
+        assert aside.stat().st_size > 4 * 4096
+
+
+def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes, receiver):
+    for config in (webhook(receiver.url), ""):
+        daemon = processes.piped_daemon(config=config, stdout=subprocess.PIPE)
+        daemon.stdout.close()
+        if config:
+            ids = [hear_alarm(daemon)["id"] for _ in range(2)]
+            until(lambda ids=ids: [body["id"] for body in receiver.taken] == ids)
+        else:
+            daemon.feed(sounds.pcm(sounds.endless_alarm(1)))
+            assert daemon.wait(PATIENCE_S) == 1
+
+
+def test_an_alert_that_can_match_nothing_is_refused(processes, receiver, tmp_path):
+    daemon = processes.piped_daemon(config=webhook(receiver.url))
+    for text, complaint in (
+        (webhook(receiver.url).replace('"smoke_alarm"', ""), "can match nothing"),
+        ('labels = ["knock"]\n' + webhook(receiver.url), "can never be sent"),
+    ):
+        (path := tmp_path / "config.toml").write_text(text)
+        daemon.send_signal(signal.SIGHUP)
+        until(lambda complaint=complaint: re.search(f"old rules stay.*{complaint}", daemon.log()))
+        done = run("check", "-", "--config", path, code=2 if "match" in complaint else 1)
+        assert complaint in done.stdout + done.stderr
+    problems = processes.piped_daemon(config=text).watcher.wait(type="status")["problems"]
+    assert any("can never be sent" in problem for problem in problems)
+
+
+def test_check_fails_a_broker_that_drops_what_we_publish(broker, tmp_path):
+    (tmp_path / "acl").write_text("topic read #\n")
+    broker.start(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}")
+    assert "drops what we publish" in run("check", "-", "--mqtt", broker.url, code=1).stdout
 
 
 def test_check_tries_everything_and_says_what_fails(processes, receiver, broker, pulse, tmp_path):
@@ -215,7 +278,8 @@ def test_check_tries_everything_and_says_what_fails(processes, receiver, broker,
         "ok      MQTT broker",
         "ok      alert hub",
     ]
-    assert [body["label"] for body in receiver.taken] == ["test", "test"] and not client.received
+    assert [body["label"] for body in receiver.taken] == ["test", "test"]
+    assert all(topic.endswith("/check") for topic in client.latest)
     broker.kill()
     receiver.status = 302
     camera = f"rtsp://me:hunter2@127.0.0.1:{free_port()}/a"

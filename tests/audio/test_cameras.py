@@ -6,6 +6,7 @@ import math
 import signal
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,13 +14,17 @@ import pytest
 import soundfile
 
 from streamsed.audio.sources.base import SourceLostError
+from streamsed.audio.sources.choice import open_source
+from streamsed.audio.sources.concealment import Concealer
 from streamsed.audio.sources.raw import RawFormat
 from streamsed.audio.sources.stream import NetworkStream
+from streamsed.config.schema import SourceSettings
 from streamsed.daemon import capture
 from streamsed.errors import UsageError
 from streamsed.plumbing.urls import shown_url
 from testbed import sounds
 from testbed.daemons import make_daemon, running
+from testbed.fake_camera import fake_camera
 from testbed.processes import PATIENCE_S, free_port, run, until
 from testbed.servers import Camera, Certificate, http_server
 
@@ -134,7 +139,9 @@ def encoded(samples, rate=16_000, **settings):
 
 
 @pytest.mark.parametrize("kind", ["https", "rtsps"])
-def test_a_certificate_is_checked_only_on_request(processes, certificate, tmp_path, kind):
+def test_a_certificate_is_checked_against_an_authority_on_request(
+    processes, certificate, tmp_path, kind
+):
     with http_server(sending(encoded(sounds.endless_alarm(9))), certificate) as url:
         if kind == "rtsps":
             (camera := Camera(processes)).start(certificate=certificate)
@@ -152,6 +159,60 @@ def test_a_certificate_is_checked_only_on_request(processes, certificate, tmp_pa
         ):
             with pytest.raises(SourceLostError, match="certificate was refused"):
                 first_seconds(stream, 1)
+
+
+def test_a_changed_certificate_gets_no_password_until_it_is_accepted(certificate, tmp_path):
+    requests, respond = [], sending(encoded(sounds.endless_alarm(9)))
+
+    def listen(its_certificate):
+        with http_server(lambda r: requests.append(r) or respond(r), its_certificate, port) as url:
+            return first_seconds(NetworkStream(url.replace("//", "//me:hunter2@"), None), 1)
+
+    port, other = free_port(), Certificate(tmp_path / "other")
+    for _ in range(2):
+        listen(certificate)
+    assert requests[0].headers["Host"] == f"127.0.0.1:{port}" and len(requests) == 2
+    with pytest.raises(SourceLostError, match="certificate has changed") as refusal:
+        listen(other)
+    assert len(requests) == 2
+    Path(str(refusal.value).rpartition("deleting ")[2]).unlink()
+    assert listen(other).std() > 0.02
+
+
+def test_a_camera_that_sends_no_sound_without_its_video():
+    with fake_camera(needs_video=True) as url:
+        assert first_seconds(NetworkStream(url, None), 1.2).std() > 0.02
+
+
+def test_lost_packets_are_named_and_filled_in(home):
+    with fake_camera(lost_share=0.25) as url:
+        daemon, heard = make_daemon(home, yard=NetworkStream(url, None))
+        with running(daemon):
+            detail = until(lambda: [s.detail for s in heard.of("status") if s.state == "silent"])[0]
+    assert "of its packets are lost" in detail and "rate" not in detail
+    assert heard.of("onset")[0].label == "smoke_alarm" and heard.of("status")[-1].dropped_s == 0
+
+
+@pytest.mark.parametrize(
+    "stamps_s",
+    [
+        np.arange(1000) * 0.04,
+        np.arange(1000) * 0.02 + np.random.default_rng(0).uniform(0, 0.06, 1000),
+    ],
+    ids=["a wrong rate", "jitter"],
+)
+def test_other_odd_stamps_are_no_loss(stamps_s):
+    concealer = Concealer()
+    for stamp_s in stamps_s:
+        concealer.missing_frames(stamp_s, 0.02)
+    assert concealer.lost_share < 0.02
+
+
+def test_raw_pcm_over_http():
+    samples = sounds.pulses(30, 1000)
+    with http_server(sending(sounds.pcm(samples), "application/octet-stream")) as url:
+        source = open_source("esp", SourceSettings(input=url, pcm_format="s16le")).source
+        np.testing.assert_allclose(first_seconds(source, 2)[:32_000], samples[:32_000], atol=1e-4)
 
 
 def test_a_camera_that_offers_only_udp(processes):

@@ -44,7 +44,9 @@ def test_a_wheel_finds_its_model_and_recipes(tmp_path, alarm_wav):
         capture_output=True,
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    script = "from streamsed.shipped import *; print(find_model('home'), find_recipe('gccaps'))"
+    script = (
+        "from streamsed.config.paths import *; print(find_model('home'), find_recipe('gccaps'))"
+    )
     found = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
     ).split()

@@ -22,17 +22,20 @@ def test_a_newcomer_gets_a_tested_alert_and_a_configuration(processes, pulse, re
         env=pulse.environment | {"no_proxy": "*"},
     )
     before = ["n", out, "99", "1", "a/b", "Küche", "smok", "Smoke alarm, knock", "y"]
-    after = ["y", "2", "nosuch://hunter2", "2", phone, "y", receiver.url]
+    after = ["y", "2", "nosuch://hunter2", "2", phone, "", "y", "y", "y"]
+    after += ["2", phone + "b", "", "y", receiver.url]
     setup.stdin.write("".join(f"{line}\n" for line in before + after).encode())
     setup.stdin.flush()
     until(lambda: "Sound it" in setup.log(), setup.log)
     pulse.play(tmp_path / "alarm.wav")
     assert setup.wait(PATIENCE_S) == 0, setup.log()
     assert "Heard: Smoke alarm" in setup.log() and "hunter2" not in setup.log()
-    assert receiver.requests[0].headers["X-Priority"] == "max" and len(receiver.requests) == 2
+    assert receiver.requests[0].headers["X-Priority"] == "max" and len(receiver.requests) == 3
     config = read_config(out)
     assert config.labels == ("smoke_alarm", "knock", "alarm") and list(config.sources) == ["Küche"]
     assert (config.alerts["phone"].notify, config.heartbeat.url) == (phone, receiver.url)
+    assert config.alerts["phone"].until_acknowledged and "Mute your phone" in setup.log()
+    assert config.alerts["second_person"].unacknowledged_after_s == 120
     assert config.clips.enabled and out.stat().st_mode & 0o077 == 0
     assert taken.read_text() == "# mine"
 

@@ -6,7 +6,6 @@ import threading
 import time
 
 import pytest
-import zmq
 
 import streamsed
 from streamsed import messages
@@ -14,6 +13,7 @@ from streamsed.config.schema import HistorySettings, ZeroMqSettings
 from streamsed.outputs.zeromq.keys import create_keys
 from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.store.history import History
+from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 from streamsed.store.queries import read_history
 from testbed import sounds
@@ -27,7 +27,8 @@ ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
 def serving(endpoint, run_id, stored=True, keep_days=1e5, **zeromq):
     """A journal and its publisher, without audio. Yields a function that adds whole events."""
     journal, stop = Journal(run_id), threading.Event()
-    history = History(HistorySettings(keep_days=keep_days), journal, ["hall"]) if stored else None
+    identity = Identity(HistorySettings().file.parent, "hall")
+    history = History(HistorySettings(keep_days=keep_days), journal, identity) if stored else None
     history and history.tick()
     publisher = Publisher(ZeroMqSettings(endpoint, **zeromq), journal=journal)
 
@@ -52,6 +53,7 @@ def serving(endpoint, run_id, stored=True, keep_days=1e5, **zeromq):
         thread.join()
         publisher.close()
         history and history.close()
+        identity.release()
 
 
 def take(events, count):
@@ -172,18 +174,15 @@ def test_the_command_catches_up_after_both_sides_were_killed(processes, tmp_path
         (None, True),
     ]
     assert (lines[3]["id"], lines[3]["reason"]) == (lines[2]["id"], "interrupted")
-    assert {topic.partition("/")[0] for topic in everything.topics} == {"event", "scores", "status"}
+    assert {topic.partition("/")[0] for topic in everything.topics} == {
+        "event",
+        "incident",
+        "scores",
+        "status",
+    }
 
 
-def test_a_daemon_without_a_journal_and_a_file_that_is_no_cursor_are_refused(tmp_path):
-    with zmq.Context.instance().socket(zmq.XPUB) as released:
-        released.bind(endpoint := free_endpoint())
-        events = streamsed.subscribe(endpoint, cursor=tmp_path / "c")
-        while released.recv() != b"\x01status/":
-            pass
-        released.send_multipart([b"status/", messages.encode(status())])
-        with pytest.raises(streamsed.StreamsedError, match="too old"):
-            next(events)
+def test_a_file_that_is_no_cursor_is_refused(tmp_path):
     (tmp_path / "notes").write_text("mine")
     assert "not a cursor" in run("subscribe", "--cursor", tmp_path / "notes", code=2).stderr
     assert (tmp_path / "notes").read_text() == "mine"

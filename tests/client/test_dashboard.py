@@ -12,6 +12,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from streamsed import messages
+from streamsed.alerts.clock import Now
+from streamsed.alerts.engine import Engine, State
 from streamsed.client.dashboard.state import DashboardState
 from streamsed.client.dashboard.view import render
 from testbed.daemons import ENVELOPE, offset, onset, status
@@ -36,6 +38,19 @@ def screen(*received, size=(80, 24), now=0.0):
     console = Console(file=io.StringIO(), width=size[0], height=size[1])
     console.print(render(state, *size, now))
     return console.file.getvalue()
+
+
+def test_it_shows_open_incidents_and_problems():
+    engine = Engine("r1", {"hall": "home", "den": "home"}, ["smoke_alarm"], [], State(), Now(0, 0))
+    for source, peak_dbfs in (("den", -50.0), ("hall", -20.0)):
+        engine.push(
+            onset(id=source, label="smoke_alarm", source=source, peak_dbfs=peak_dbfs), Now(0, 0)
+        )
+    text = screen(
+        status(incidents=engine.open_incidents(Now(1, 1)), problems=["Alert a is failing."])
+    )
+    assert "Smoke alarm in hall (also den): sounding, not acknowledged" in text
+    assert "Alert a is failing." in text and len(text.splitlines()) <= 24
 
 
 def test_it_shows_level_scores_events_and_lag():

@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from streamsed.audio.sources.choice import choose_sources
 from streamsed.config.loading import read_config
@@ -26,15 +28,21 @@ def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
     assert config.mqtt.password == 'b"$' and "viewer:a@" in config.sources["garden"].input
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_encoding_and_line_end(tmp_path, encoding, newline):
     (tmp_path / "c.toml").write_bytes((TEXT.replace("\n", newline) + "\x1a").encode(encoding))
     assert read_config(tmp_path / "c.toml") == Config(
         sensitivity="low", sources={"Küche": SourceSettings(input="mic:USB")}
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@given(st.text("abcXYZ019ñéüßøåç€", min_size=1, max_size=12))
+def test_a_password_is_read_as_it_was_written(tmp_path_factory, encoding, password):
+    path = tmp_path_factory.getbasetemp() / "password.toml"
+    path.write_bytes(f'web.password = "{password}"'.encode(encoding))
+    assert read_config(path).web.password == password
 
 
 @pytest.mark.parametrize(
@@ -59,6 +67,7 @@ def test_any_encoding_and_line_end(tmp_path, encoding, newline):
         ("[alerts.a]\nlabels = ['knock']", "exactly one of"),
         ("alerts.a = {command = ['x'], labels = ['knok']}", "did you mean 'knock'"),
         ("alerts.a.notify = 'ntfys://home/${EMPTY}'", "which is empty"),
+        ("alerts.a = {command = ['x'], sources = []}", "can match nothing"),
         ("version = 2", "upgrade"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),
     ],

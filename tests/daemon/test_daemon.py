@@ -26,7 +26,6 @@ from streamsed.messages import Envelope
 from streamsed.model.engines.onnx import OnnxEngine
 from streamsed.plumbing.logs import QueuedLog
 from streamsed.plumbing.output import Output
-from streamsed.training.synthesis.catalogue import synthesise
 from testbed import sounds
 from testbed.daemons import Collector, Scripted, make_daemon, running
 from testbed.processes import until
@@ -60,7 +59,7 @@ def test_a_reconnection_does_not_repeat_a_knock(home):
     """Audio left in a buffer must not be heard twice."""
 
     def first(_stop):
-        yield sounds.scene(3, (1, 0.4 * synthesise("knock", np.random.default_rng(1))))
+        yield sounds.scene(3, (1, sounds.pulses(0.5, 250, 2)))
         raise SourceLostError("gone")
 
     def second(_stop):
@@ -85,6 +84,37 @@ def test_an_overflow_ends_the_event_and_listening_goes_on(home):
     assert [offset.reason for offset in heard.of("offset")] == ["gap", "end_of_input"]
 
 
+@pytest.mark.parametrize("pitches_hz", [(3200,), (3200, 3000)])
+def test_an_overflow_every_six_seconds_does_not_hide_an_alarm(home, pitches_hz):
+    sounder = np.resize(
+        np.concatenate([sounds.pulses(0.25, hz, 1) for hz in pitches_hz]), 40 * 16_000
+    )
+    scene = sounds.scene(42, (2, sounder))
+
+    def connection(_stop):
+        for part in np.split(scene, 7):
+            yield from (part[:-1600], Loss(0.1))
+
+    daemon, heard = make_daemon(home, hall=Scripted(connection))
+    daemon.run()
+    assert min(onset.detected_at for onset in heard.of("onset") if onset.label == "alarm") < 15
+
+
+def test_an_unexpected_error_in_one_source_stops_no_other(home):
+    def broken(_stop):
+        yield sounds.hiss(1)
+        raise KeyError("rtsp://me:hunter2@camera")
+
+    def mended(_stop):
+        yield sounds.alarm_scene()
+
+    daemon, heard = make_daemon(home, yard=Scripted(broken, mended), hall=Scripted(mended))
+    daemon.run()
+    assert {offset.source for offset in heard.of("offset")} == {"yard", "hall"}
+    problems = {problem for status in heard.of("status") for problem in status.problems}
+    assert "Cannot hear yard: reading it failed (KeyError); please report this." in problems
+
+
 def test_a_dead_input_is_reported_and_detection_goes_on(home):
     def connection(_stop):
         yield from (sounds.hiss(1), np.zeros(48_000, np.float32), sounds.alarm_scene())
@@ -103,7 +133,8 @@ def test_a_dead_input_is_reported_and_detection_goes_on(home):
         (1.05, 5, None),
         (0.5, 0.02, "set rate = 8000"),
         (3, 2, "set rate = 48000"),
-        (0.25, 1, "about 4000 .* check its connection"),
+        (0.25, 1, "25% of its audio arrives"),
+        (0.75, 0.02, "75% of its audio arrives; check its connection for lost packets$"),
     ],
 )
 def test_a_steadily_wrong_rate_is_named_but_bursts_and_outages_are_not(pace, burst_s, advice):

@@ -207,10 +207,20 @@ def test_systemd_and_prometheus_are_told(processes):
         environment = os.environ | {"NOTIFY_SOCKET": f"@{address}", "WATCHDOG_USEC": "4000000"}
         daemon = processes.piped_daemon(config=f"metrics.port = {port}", env=environment)
         assert b"READY=1" in list(iter(lambda: systemd.recv(100), b"WATCHDOG=1"))
-        daemon.feed(sounds.pcm(sounds.alarm_scene()))
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        counted = b'streamsed_events_total{label="smoke_alarm",source="hall"} 1.0'
-        until(lambda: counted in direct.open(f"http://127.0.0.1:{port}/metrics").read())
+
+        def metrics():
+            return direct.open(f"http://127.0.0.1:{port}/metrics").read().decode()
+
+        counted = 'streamsed_events_total{label="smoke_alarm",source="hall"}'
+        until(lambda: f"{counted} 0.0" in metrics() and "streamsed_healthy 0.0" in metrics())
+        daemon.feed(sounds.pcm(sounds.alarm_scene()))
+        until(lambda: f"{counted} 1.0" in metrics())
+        until(
+            lambda: (
+                daemon.feed(sounds.pcm(sounds.hiss(0.1))) or "streamsed_healthy 1.0" in metrics()
+            )
+        )
         systemd.recv(100)
         daemon.terminate()
         assert b"READY=1" not in list(iter(lambda: systemd.recv(100), b"STOPPING=1"))

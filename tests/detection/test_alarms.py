@@ -7,6 +7,8 @@ import streamsed
 from streamsed.detection.repetition import Lasting
 from testbed import sounds
 
+pytestmark = pytest.mark.shipped
+
 ALARMS = {"alarm", "smoke_alarm"}
 
 

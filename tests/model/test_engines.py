@@ -17,12 +17,12 @@ needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA c
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory, home):
+def models(tmp_path_factory, shipped):
     made = {
         name: random_model(tmp_path_factory.mktemp(name), name, 2 if name == "gcnn" else 1)
         for name in ("gccaps", "gcnn", "gcrnn", "emsi")
     }
-    return made | {"home": (home, load_networks(home))}
+    return made | {"home": (shipped, load_networks(shipped))}
 
 
 def plain(model):
@@ -81,10 +81,10 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
 
 
 @pytest.mark.parametrize("chunks", [1, 7, 400])
-def test_tags_slide_over_the_last_ten_seconds(home, chunks):
-    readings, window = [], home.spec.window_slices
-    pipeline = open_pipeline(plain(home), Compute(device="cpu"), resolve(home.spec))
-    pipeline.run(np.array_split(signal(home, 150), chunks), readings.append)
+def test_tags_slide_over_the_last_ten_seconds(shipped, chunks):
+    readings, window = [], shipped.spec.window_slices
+    pipeline = open_pipeline(plain(shipped), Compute(device="cpu"), resolve(shipped.spec))
+    pipeline.run(np.array_split(signal(shipped, 150), chunks), readings.append)
     scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
     weights = np.concatenate([reading.attention[:, 0] for reading in readings])
     expected = [
@@ -124,16 +124,16 @@ def test_a_network_that_cannot_stream_recomputes_its_window(models, name, engine
         pytest.param("cuda", True, 0.05, marks=needs_card),
     ],
 )
-def test_sources_in_changing_batches_keep_their_own_state(home, device, half, tolerance):
+def test_sources_in_changing_batches_keep_their_own_state(shipped, device, half, tolerance):
     batched = (
-        open_engine(home, Compute(engine="onnx"), 5)
+        open_engine(shipped, Compute(engine="onnx"), 5)
         if device == "onnx"
-        else TorchEngine(home, 5, 1, device, half)
+        else TorchEngine(shipped, 5, 1, device, half)
     )
-    alone = open_engine(home, Compute(engine="onnx"), 5)
+    alone = open_engine(shipped, Compute(engine="onnx"), 5)
     rng = np.random.default_rng(0)
     features = [
-        home.log_mel().whole(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
+        shipped.log_mel().whole(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
         for slot in range(5)
     ]
     for step in range(25):

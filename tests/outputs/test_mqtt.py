@@ -4,10 +4,15 @@ import re
 import signal
 import subprocess
 
+import pytest
+
+from streamsed.config.schema import MqttSettings
 from streamsed.outputs.mqtt.connection import default_node
+from streamsed.outputs.mqtt.output import Mqtt
 from streamsed.outputs.mqtt.topics import slug
+from streamsed.store.journal import Journal
 from testbed import sounds
-from testbed.daemons import backdate_journal
+from testbed.daemons import Scripted, backdate_journal, make_daemon, running
 from testbed.processes import PATIENCE_S, free_endpoint, run, until
 
 ALARM = "streamsed/attic/hall/smoke_alarm/state"
@@ -28,7 +33,7 @@ def configs(client):
     return {
         topic: json.loads(text)
         for topic, text in dict(client.latest).items()
-        if topic.endswith("/config") and text
+        if topic.endswith("/config") and text and "-daemon/" not in topic
     }
 
 
@@ -156,6 +161,67 @@ def test_what_home_assistant_missed_while_it_restarted_is_sent_again(processes, 
     assert events(client)[0]["id"] == events(client)[1]["id"]
 
 
+def test_what_home_assistant_missed_before_it_had_started_is_sent_again(processes, broker):
+    """After a power cut the daemon is up first, and nobody has said that Home Assistant is not."""
+    broker.start()
+    client = broker.client()
+    daemon = processes.piped_daemon("--mqtt", broker.url, "--labels", "smoke_alarm", config=NODE)
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    until(lambda: events(client))
+    client.publish("homeassistant/status", "online")
+    until(lambda: len(events(client)) == 2)
+    daemon.communicate()
+    seen = len(client.received)
+    daemon = processes.piped_daemon("--mqtt", broker.url, "--labels", "smoke_alarm", config=NODE)
+    becomes(client, DAEMON, "online")
+    daemon.watcher.next(type="status")
+    assert all(payload for _, payload, _ in client.received[seen:]) and len(events(client)) == 2
+
+
+def test_an_incident_is_on_until_its_button_is_pressed(processes, broker, receiver):
+    broker.start()
+    client, incident = broker.client(), "streamsed/attic/open-incident"
+    alert = f'alerts.lamp = {{webhook = "{receiver.url}", send = "incidents"}}'
+    config = f"{NODE}mqtt.control = true\n{alert}"
+    daemon = processes.piped_daemon("--mqtt", broker.url, config=config)
+    becomes(client, f"{incident}/urgent", "OFF")
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    until(lambda: len(receiver.taken) == 2 and daemon.watcher.next(type="status"))
+    attributes = json.loads(client.latest[f"{incident}/attributes"])
+    assert (client.latest[f"{incident}/urgent"], attributes["text"]) == (
+        "ON",
+        "Smoke alarm in hall",
+    )
+    button = client.latest["homeassistant/button/streamsed_attic__-daemon/acknowledge/config"]
+    client.publish(json.loads(button)["command_topic"], "PRESS")
+    becomes(client, f"{incident}/urgent", "OFF")
+    until(lambda: len(receiver.taken) == 3)
+    assert [body["state"] for body in receiver.taken] == ["sounding", "ended", "acknowledged"]
+    assert receiver.taken[2]["acknowledged_by"] == "Home Assistant"
+
+
+@pytest.mark.parametrize("rights", [None, "read", "readwrite"])
+def test_a_broker_is_failing_until_it_passes_our_messages_on(
+    broker, home, tmp_path, monkeypatch, rights
+):
+    monkeypatch.setattr("streamsed.daemon.health.FAILING_S", 0)
+    if rights:
+        (tmp_path / "acl").write_text(f"topic {rights} #\n")
+        broker.start(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}")
+
+    def connection(stop):
+        while not stop.wait(0.1):
+            yield sounds.hiss(0.1)
+
+    output = Mqtt(MqttSettings(broker.url, node="a"), ["hall"], {}, Journal("r"), None, print, True)
+    daemon, heard = make_daemon(home, output, hall=Scripted(connection))
+    cause = {None: "cannot be reached", "read": "does not pass our messages on"}.get(rights)
+    with running(daemon):
+        until(lambda: len(heard.of("status")) > 4 and output.connected == bool(rights))
+        until(lambda: len(heard.of("status")[-1].problems) == (1 if cause else 0))
+        assert not cause or cause in heard.of("status")[-1].problems[0]
+
+
 def test_switches_end_events_keep_entities_and_outlast_reloads_and_restarts(processes, broker):
     broker.start()
     client, hall = broker.client(), "streamsed/attic/hall"
@@ -185,6 +251,10 @@ def test_switches_end_events_keep_entities_and_outlast_reloads_and_restarts(proc
     daemon.watcher.wait(state="offline")
     client.publish(f"{hall}/switch/set", "OFF")
     daemon.watcher.wait(paused=dict.fromkeys(normal, "switched_off"))
+    assert (
+        "Every urgent sound in hall is switched off"
+        in run("status", daemon.endpoint, code=1).stdout
+    )
     for topic in ("switch", "smoke_alarm/switch"):
         client.publish(f"{hall}/{topic}/set", "ON")
     daemon.watcher.next(paused={})

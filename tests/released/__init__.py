@@ -1,1 +1,1 @@
-"""What each release stored and offered, frozen, and the tests that it still holds."""
+"""What each release stored, and the tests that it still opens. Never change a folder here."""

@@ -22,6 +22,7 @@ from streamsed.plumbing.output import Audio
 from streamsed.store import database
 from streamsed.store.clips import Clips
 from streamsed.store.history import History
+from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 from streamsed.store.queries import read_history
 from testbed import sounds
@@ -31,22 +32,24 @@ from testbed.processes import PATIENCE_S, json_lines, run, until
 RELEASED_HISTORY = Path(__file__).parents[1] / "released/be69681/history.sqlite"
 
 
+def history_of(run, settings):
+    return History(settings, Journal(run), Identity(settings.file.parent, run))
+
+
 def stored():
     path = HistorySettings().file
     return list(read_history(path, 0, 1e12, [], [])) if path.exists() else []
 
 
 def store(*offsets, keep_days=1e5):
-    with contextlib.closing(
-        History(HistorySettings(keep_days=keep_days), Journal("run"))
-    ) as history:
+    with contextlib.closing(history_of("run", HistorySettings(keep_days=keep_days))) as history:
         for message in offsets:
             history.send(message)
 
 
 def test_after_sigkill_the_next_start_closes_its_events_but_not_a_living_daemons(processes):
     """A crash must not leave an event open for ever."""
-    living = History(HistorySettings(), Journal("living"))
+    living = history_of("living", HistorySettings())
     living.send(onset(run="living", onset_time=iso_time(time.time() - 60)))
     living.tick()
     daemon = processes.piped_daemon()
@@ -62,7 +65,7 @@ def test_after_sigkill_the_next_start_closes_its_events_but_not_a_living_daemons
             connection.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("integrity_check", "journal_mode", "user_version")
         ]
-    assert answers == ["ok", "wal", 1]
+    assert answers == ["ok", "wal", 3]
     living.close()
 
 
@@ -144,13 +147,22 @@ def test_a_clock_that_is_a_year_ahead_erases_nothing(monkeypatch):
     assert ages() == [1, 0]
 
 
+def test_one_start_with_a_slow_clock_does_not_stop_the_pruning(monkeypatch):
+    store(*aged(1, 20, 40))
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 1e6)
+        store(keep_days=30)
+    store(keep_days=30)
+    assert ages() == [20, 1]
+
+
 def test_daemons_can_create_one_history_at_once(tmp_path):
     for attempt in range(10):
         settings, start = HistorySettings(path=str(tmp_path / str(attempt))), threading.Barrier(8)
 
         def write(run, settings=settings, start=start):
             start.wait()
-            history = History(settings, Journal(run))
+            history = history_of(run, settings)
             history.send(onset(id=run, run=run))
             history.tick()
             return history
@@ -173,15 +185,13 @@ def test_a_migration_that_fails_midway_changes_nothing(tmp_path, monkeypatch):
 
     before = dump()
     with monkeypatch.context() as patch, pytest.raises(sqlite3.Error):
-        patch.setattr(database, "_REVISIONS", (*database._REVISIONS, "SELECT crash();"))
-        database.opening(path).__enter__()
+        patch.setattr(database, "_MIGRATION", database._MIGRATION + "SELECT crash();")
+        database.open_for_writing(path)
     assert dump() == before
-    with database.opening(path) as connection, contextlib.closing(connection):
-        # What the first release checks and does.
-        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
-        connection.execute("INSERT INTO events VALUES ('i', 'r', 's', 'l', 5, 1, 0.5, 'ended')")
-        connection.commit()
-    assert set(before) < set(dump()) and next(read_history(path, 0, 9, [], [])).peak_dbfs is None
+    read = list(read_history(path, 0, 1e12, [], []))
+    assert dump() == before and read[0].peak_dbfs is None
+    database.open_for_writing(path).close()
+    assert list(read_history(path, 0, 1e12, [], [])) == read and dump() != before
 
 
 def test_no_events_differs_from_not_listening():
@@ -220,14 +230,14 @@ def test_a_misspelt_label_or_source_gets_the_nearest():
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("PRAGMA user_version = 2", "newer"), ("CREATE TABLE mine (x)", "another program")],
+    [("PRAGMA user_version = 4", "newer"), ("CREATE TABLE mine (x)", "another program")],
 )
 def test_a_foreign_database_is_left_alone(tmp_path, script, message):
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
         connection.executescript(script)
     before = (tmp_path / "db").read_bytes()
     with pytest.raises(StreamsedError, match=message):
-        History(HistorySettings(path=str(tmp_path / "db")), Journal("run")).tick()
+        history_of("run", HistorySettings(path=str(tmp_path / "db"))).tick()
     assert (tmp_path / "db").read_bytes() == before
 
 
@@ -285,10 +295,28 @@ def test_clips_stay_under_their_cap_and_other_files_stay(tmp_path):
     assert (tmp_path / "mine.wav").exists()
 
 
-@pytest.mark.parametrize(("noted", "left"), [(True, [*range(9)]), (False, [0, 1, 2, 3, 4, 7, 8])])
-def test_a_daemon_that_was_not_told_keeps_anothers_clips(tmp_path, monkeypatch, noted, left):
+@pytest.mark.parametrize(
+    ("note", "left"), [("whole", range(9)), ("missing", range(2, 9)), ("empty", range(4, 9))]
+)
+def test_a_daemon_without_a_setting_keeps_anothers_clips_under_a_cap(
+    tmp_path, monkeypatch, note, left
+):
     monkeypatch.setattr("streamsed.store.clip_folder._DEFAULT_MB", 0.15)
     save_clips(tmp_path, range(5), max_mb=10)
-    if not noted:  # as the first release left it
+    if note == "missing":  # as the first release left it
         (tmp_path / ".limit.json").unlink()
-    assert save_clips(tmp_path, range(5, 9), max_mb=None) == left
+    elif note == "empty":
+        (tmp_path / ".limit.json").write_bytes(b"")
+    assert save_clips(tmp_path, range(5, 9), max_mb=None) == list(left)
+
+
+def test_nothing_that_is_stored_can_be_read_by_others(processes, tmp_path):
+    (open_to_all := tmp_path / "shared").mkdir(mode=0o755)
+    config = (
+        f'history.path = "{open_to_all}/h"\nclips = {{enabled = true, folder = "{open_to_all}"}}'
+    )
+    processes.piped_daemon(config=config).communicate(sounds.pcm(sounds.alarm_scene()))
+    run("report", "--since", "1h", "--out", open_to_all / "r", "--config", tmp_path / "config.toml")
+    files = [path for path in open_to_all.rglob("*") if path.is_file() and path.stat().st_size]
+    assert sum(path.suffix == ".wav" for path in files) == 2
+    assert [path for path in files if path.stat().st_mode & 0o077] == []

@@ -16,6 +16,8 @@ from streamsed.store.reviews import Review, Reviews
 from testbed import sounds
 from testbed.processes import LEARNING_PATIENCE_S, run, until
 
+pytestmark = pytest.mark.shipped
+
 
 def add_review(number, sound, **fields):
     reviews, length_s = Reviews(ClipSettings().path), len(sound) / sounds.RATE

@@ -15,6 +15,8 @@ from testbed import sounds
 from testbed.processes import PATIENCE_S, STREAMSED, run, until
 from testbed.sounds import tune
 
+pytestmark = pytest.mark.shipped
+
 
 def write(folder, name, *placed, seconds=6, seed=0):
     soundfile.write(folder / name, sounds.scene(seconds, *placed, seed=seed), 16_000)

@@ -19,12 +19,14 @@ from streamsed.training.datasets.recordings import Recording, Span
 from streamsed.training.recipes import Teachers, read_recipe
 from streamsed.training.run import Run
 from streamsed.training.scenes.excerpts import cut_at_labels
+from streamsed.training.scenes.yamnet import Yamnet, windows_of
 from streamsed.training.train import train
 from streamsed.training.weak_labels.loop import balanced_order
 from streamsed.training.weak_labels.windows import Windows
 from testbed import sounds
 from testbed.processes import free_port, run
 
+YAMNET = sounds.SHARED / "yamnet/yamnet.tflite"
 PITCHES = {"low": 400, "high": 2500}
 WEAK = """
 extends = "gccaps"
@@ -53,8 +55,8 @@ scene_slices = 20
 label_seconds = 100
 validation_minutes = 4
 packaged = []
-refit_epochs = 1
-teachers = {whisper = "", resnet = ""}
+cooling_epochs = 1
+teachers = {yamnet = ""}
 synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
 """
 
@@ -216,33 +218,35 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_never_reads_the_test
             ] == [label]
 
 
-def test_both_teachers_are_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
-    import transformers
+@sounds.needs_shared
+def test_yamnet_describes_sounds_as_its_own_interpreter_does():
+    from ai_edge_litert.interpreter import Interpreter
 
-    whisper = transformers.WhisperConfig(
-        d_model=24, encoder_ffn_dim=24, decoder_ffn_dim=24, decoder_layers=1
+    window = windows_of(sounds.scene(0.96, (0, sounds.tune()[:15_000])))
+    interpreter = Interpreter(str(YAMNET), experimental_preserve_all_tensors=True)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, np.pad(window[0], (0, 240), "reflect"))
+    interpreter.invoke()
+    assert (
+        np.corrcoef(Yamnet(YAMNET).embed(window)[0], interpreter.get_tensor(115).ravel())[0, 1]
+        > 0.99
     )
-    transformers.WhisperModel(whisper).save_pretrained(tmp_path / "whisper")
-    transformers.WhisperFeatureExtractor().save_pretrained(tmp_path / "whisper")
-    # On AVX2, PyTorch crashes in the gradient of a strided 1x1 convolution of only 4 channels.
-    resnet = transformers.ResNetConfig(
-        embedding_size=16, hidden_sizes=[16] * 4, depths=[1] * 4, layer_type="basic"
-    )
-    transformers.ResNetModel(resnet).save_pretrained(tmp_path / "resnet")
+
+
+@sounds.needs_shared
+def test_the_teacher_is_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
     changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
 
-    def weights(name, **teachers):
-        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=Teachers(**teachers))
+    def weights(name, yamnet):
+        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=Teachers(str(yamnet)))
         train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
         return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
 
-    alone = weights("alone", whisper=str(tmp_path / "missing"), resnet=str(tmp_path / "missing"))
-    assert "training without Whisper" in caplog.text
-    assert "training without the ResNet" in caplog.text
-    for teacher in ("whisper", "resnet"):
-        taught = weights(f"by {teacher}", **{teacher: str(tmp_path / teacher)}, resnet_epochs=1)
-        assert taught.keys() == alone.keys()
-        assert not all(torch.equal(taught[name], alone[name]) for name in alone)
+    alone = weights("alone", tmp_path / "missing")
+    assert "training without a teacher" in caplog.text
+    taught = weights("taught", YAMNET)
+    assert taught.keys() == alone.keys()
+    assert not all(torch.equal(taught[name], alone[name]) for name in alone)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")

@@ -56,6 +56,18 @@ def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
 
 
+def test_a_second_tap_on_acknowledge_does_no_harm(processes, page):
+    daemon = with_page(processes)
+    page.goto(f"{daemon.url}/events/{daemon.hear(sounds.alarm_scene())}")
+    page.get_by_role("button", name="Acknowledge").dblclick(delay=300)
+    expect(page.get_by_text("Acknowledged from the page")).to_be_visible()
+    page.get_by_role("button", name="Snooze all alarms for 15 min").dblclick(delay=300)
+    expect(page.get_by_role("heading", name="Snooze all alarms?")).to_be_visible()
+    assert not daemon.watcher.next(type="status")["snoozed"]
+    page.get_by_role("button", name="Yes, snooze").click()
+    expect(page.get_by_text("no alerts for another 15 min")).to_be_visible()
+
+
 def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, page):
     def labels():
         return daemon.watcher.next(type="status")["labels"]

@@ -85,7 +85,7 @@ def test_foreign_requests_are_refused_and_names_stay_text(processes):
     assert daemon.ask(review[0], {"verdict": "x" * 10_000}).status == 413
     with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
         row = "0" * 16, "r", "/../<i>", "<i>", 1.0, 1.0, 0.5, "ended"
-        connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
     refused = daemon.ask(review[0], {"verdict": "other", "new_label": "<i>"})
     for answer in (refused, daemon.ask("/"), daemon.ask("/?label=%22%3E%3Ci%3E")):
         assert "&lt;i&gt;" in answer.text and "<i>" not in answer.text
@@ -132,7 +132,7 @@ def test_a_long_history_is_paged_and_filtered_without_a_gap(processes):
         for n in range(100_000)
     ]
     with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
-        connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, 1, 1, 'ended')", rows)
+        connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, 1, 1, 'ended', 0)", rows)
     first = daemon.ask("/?label=siren")
     older = re.search(r'id="older"[^>]*href="([^"]+)"', first.text)[1].replace("&amp;", "&")
     assert listed(first) + listed(daemon.ask(older)) == [row[0] for row in rows[::2500]][::-1]
@@ -150,17 +150,41 @@ def test_an_alert_links_to_where_it_is_stopped_or_snoozed(processes, receiver):
 
     until(lambda: go_on() and len(receiver.taken) > 1)
     path = receiver.taken[0]["link"].removeprefix("http://localhost:9")
-    assert "Stop the repeats" in daemon.ask(path).text
+    assert "Acknowledge" in daemon.ask(path).text
     daemon.ask(f"{path}/acknowledge", {})
     go_on(), go_on()
     count = len(receiver.requests)
     assert go_on() and go_on()["active"] and len(receiver.requests) == count
-    daemon.ask(f"{path}/snooze", {})
-    go_on()
-    assert daemon.watcher.wait(type="offset")["reason"] == "disabled"
-    assert go_on()["paused"] == {"smoke_alarm": "snoozed"} and len(receiver.requests) == count
+    question = daemon.ask(f"{path}/snooze", {}).headers["Location"]
+    assert "even if it is real" in daemon.ask(question).text and not go_on()["snoozed"]
+    daemon.ask(f"{path}/snooze", {"confirmed": "yes"})
+    status = go_on()
+    assert status["snoozed"] == {"smoke_alarm": pytest.approx(900, abs=60)}
+    assert status["active"] and not status["paused"] and len(receiver.requests) == count
     daemon.ask("/wake", {"source": "hall", "label": "smoke_alarm"})
     until(lambda: go_on() and len(receiver.requests) > count)
+
+
+def test_an_incidents_key_acknowledges_it_without_a_login_and_does_nothing_else(
+    processes, receiver
+):
+    config = f'web.password = "x"\nalerts.hub = {{webhook = "{receiver.url}", send = "incidents"}}'
+    daemon = with_page(processes, config=config)
+    published = processes.watch(daemon.endpoint, ["incident/smoke_alarm/", "status/"])
+    published.wait(type="status")
+    daemon.feed(sounds.pcm(ALARM))
+    until(lambda: len(receiver.taken) == 2)
+    path = receiver.taken[0]["acknowledge"].removeprefix(daemon.url)
+    assert "Smoke alarm in hall" in daemon.ask(path).text  # as a messenger's preview does
+    assert daemon.ask(path[:-1] + "x", {}).status == 404 and len(receiver.taken) == 2
+    for _ in range(2):
+        answer = daemon.ask(path, {}, Origin="https://ntfy.example")
+        assert answer.status == 200 and "Set-Cookie" not in answer.headers
+    assert published.wait(state="acknowledged")["acknowledged_by"] == "hub"
+    assert daemon.ask(f"{path}/../../").status == 404 and daemon.ask("/").status == 401
+    daemon.communicate()
+    assert [body["state"] for body in receiver.taken] == ["sounding", "ended", "acknowledged"]
+    assert path.rpartition("/")[2] not in str(published.messages)
 
 
 def test_a_replay_stays_for_its_page_and_leaves_nothing(

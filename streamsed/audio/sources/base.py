@@ -22,6 +22,7 @@ class Source(Protocol):
     waits: bool  # whether it can be held up without loss
     sample_rate: int  # what it is taken to send, before any resampling
     jitter_s: float  # how late its audio can be without any of it being lost
+    lost_share: float  # of its last seconds of audio, as far as it can tell
 
     def blocks(self, stop: threading.Event) -> Blocks:
         """Connect, and yield 16 kHz mono until the end or `stop`.

@@ -1,5 +1,6 @@
 """From what users type to named sources."""
 
+import logging
 import re
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from streamsed.config.schema import SourceSettings
 from streamsed.errors import UsageError
 from streamsed.plumbing.names import as_name, check_name
 from streamsed.plumbing.urls import shown_url, split_url
+
+log = logging.getLogger(__name__)
 
 MAX_SOURCES = 1024
 
@@ -73,6 +76,8 @@ def open_source(name: str, settings: SourceSettings) -> NamedSource:
     elif address == "-":
         source = Pipe(raw_format(settings), settings.channel)
     elif address.partition("://")[0].lower() in PORTS:
+        if settings.pcm_format and address.lower().startswith("rtsp"):
+            log.warning("%s: an RTSP camera says what it sends, so pcm_format is not used", name)
         source = NetworkStream(
             address,
             settings.channel,

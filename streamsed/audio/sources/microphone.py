@@ -68,6 +68,7 @@ def choose_device(devices: list[InputDevice], name: str) -> InputDevice:
 class Microphone:
     live = True
     waits = False
+    lost_share = 0.0
     jitter_s = 0.6
 
     def __init__(

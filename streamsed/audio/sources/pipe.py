@@ -20,6 +20,7 @@ class Pipe:
 
     live = True
     waits = True
+    lost_share = 0.0
     jitter_s = math.inf
 
     def __init__(self, raw: RawFormat, channel: int | None, descriptor: int = 0) -> None:

@@ -14,6 +14,7 @@ from streamsed.units import SAMPLE_RATE, Floats
 class Playback:
     live = False
     waits = True
+    lost_share = 0.0
     jitter_s = math.inf
     sample_rate = SAMPLE_RATE
 

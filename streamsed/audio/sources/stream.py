@@ -8,12 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import SplitResult
 
 from streamsed.audio.conditioning import Loss, RawBlock, condition
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.audio.sources.base import Blocks, SourceLostError
+from streamsed.audio.sources.concealment import Concealer
+from streamsed.audio.sources.pinning import PinnedServer
 from streamsed.audio.sources.raw import RawFormat, announced_format
-from streamsed.errors import UsageError
+from streamsed.errors import StreamsedError, UsageError
 from streamsed.plumbing import tls
 from streamsed.plumbing.urls import shown_url, split_url
 from streamsed.units import SAMPLE_RATE
@@ -30,6 +33,7 @@ _DECODING = threading.Lock()
 class NetworkStream:
     live = True
     waits = False
+    lost_share = 0.0
 
     def __init__(
         self,
@@ -49,6 +53,9 @@ class NetworkStream:
         self.sample_rate = SAMPLE_RATE
         self._ca_file = ca_file and str(Path(ca_file).expanduser())
         self._tls = self._checking_context() if verify_tls or ca_file else None
+        self._address = self._parts.hostname or "", self._parts.port or PORTS[self._parts.scheme]
+        self._pinned = PinnedServer(*self._address) if self._secure and not self._tls else None
+        self._needs_video = self._has_sent_sound = False
 
     def _checking_context(self) -> ssl.SSLContext:
         if not self._secure:
@@ -67,10 +74,8 @@ class NetworkStream:
         import av
 
         try:
-            with self._open() as container:
-                if not container.streams.audio:
-                    raise self._lost("it has no sound track; switch on the camera's audio")
-                yield from condition(self._decode(container, stop), self._channel)
+            with self._route() as url:
+                yield from self._with_video_if_needed(url, stop)
             cause = "the stream ended"  # which is also how a killed server looks
         except ssl.SSLCertVerificationError as error:
             raise self._lost(tls.refusal(error)) from None
@@ -80,19 +85,56 @@ class NetworkStream:
             cause = error.strerror or "failed"  # its full text holds the URL, password and all
         except (ValueError, UsageError):
             cause = "its audio has a format or channels that cannot be used"
+        except StreamsedError as error:
+            raise self._lost(str(error)) from None
         raise self._lost(f"{cause}; check the address, the password and the server")
+
+    @contextlib.contextmanager
+    def _route(self) -> Iterator[SplitResult]:
+        """The URL that FFmpeg is to open."""
+        if self._pinned is None:
+            yield self._parts
+            return
+        with self._pinned.tunnel() as port:
+            login, at, _ = self._parts.netloc.rpartition("@")
+            yield self._parts._replace(
+                scheme=self._parts.scheme.removesuffix("s"), netloc=f"{login}{at}127.0.0.1:{port}"
+            )
+
+    def _with_video_if_needed(self, url: SplitResult, stop: threading.Event) -> Blocks:
+        """Some cameras send no sound unless their video is asked for too."""
+        import av
+
+        self._has_sent_sound = False
+        may_retry = self._rtsp and not self._needs_video
+        try:
+            yield from self._read(url, self._needs_video, stop)
+        except av.FFmpegError as error:
+            is_refusal = isinstance(error, ConnectionRefusedError | av.HTTPUnauthorizedError)
+            if self._has_sent_sound or is_refusal or not may_retry:
+                raise
+        if may_retry and not self._has_sent_sound and not stop.is_set():
+            yield from self._read(url, True, stop)
+
+    def _read(self, url: SplitResult, with_video: bool, stop: threading.Event) -> Blocks:
+        with self._open(url, with_video) as container:
+            if not container.streams.audio:
+                raise StreamsedError("it has no sound track; switch on the camera's audio")
+            for block in condition(self._decode(container, stop), self._channel):
+                self._has_sent_sound, self._needs_video = True, with_video
+                yield block
 
     def _lost(self, cause: str) -> SourceLostError:
         return SourceLostError(f"{shown_url(self._url)}: {cause}")
 
-    def _open(self) -> Any:
+    def _open(self, url: SplitResult, with_video: bool) -> Any:
         import av
 
         try:
             return open_container(
-                self._url,
+                url.geturl() if self._pinned else self._url,
                 format=self._raw and self._raw.encoding,
-                options=self._options(),
+                options=self._options(with_video),
                 timeout=(_OPEN_TIMEOUT_S, self.jitter_s),
             )
         except av.FFmpegError as error:
@@ -101,17 +143,16 @@ class NetworkStream:
                 self._shake_hands(self._tls)
             if self._rtsp or self._raw or isinstance(error, av.HTTPError | ConnectionError):
                 raise
-            self._raw = announced_format(self._parts, self._tls)
+            self._raw = announced_format(url, self._tls)
             if not self._raw:
                 raise
-        return self._open()
+        return self._open(url, with_video)
 
     def _shake_hands(self, context: ssl.SSLContext) -> None:
-        address = self._parts.hostname, self._parts.port or PORTS[self._parts.scheme]
-        with socket.create_connection(address, _OPEN_TIMEOUT_S) as plain:
+        with socket.create_connection(self._address, _OPEN_TIMEOUT_S) as plain:
             context.wrap_socket(plain, server_hostname=self._parts.hostname).close()
 
-    def _options(self) -> dict[str, str]:
+    def _options(self, with_video: bool) -> dict[str, str]:
         # Always said, since FFmpeg's default differs between its versions.
         options = {"analyzeduration": "500000", "tls_verify": "1" if self._tls else "0"}
         # The FFmpeg in PyAV's wheels does not know where this system keeps its authorities.
@@ -121,9 +162,11 @@ class NetworkStream:
             return options | {
                 "rtsp_flags": "prefer_tcp",
                 "protocol_whitelist": "rtsp,rtsps,rtp,tcp,tls" + ("" if self._secure else ",udp"),
-                "allowed_media_types": "audio",
+                "allowed_media_types": "video+audio" if with_video else "audio",
             }
         options |= {"protocol_whitelist": "http,https,tcp,tls", "max_probe_packets": "4"}
+        if self._pinned:
+            options["headers"] = f"Host: {self._parts.netloc.rpartition('@')[2]}\r\n"
         if self._raw:
             return options | {
                 "sample_rate": str(self._raw.sample_rate),
@@ -142,7 +185,7 @@ class NetworkStream:
         import av
 
         heard_at, sound_index = time.monotonic(), container.streams.audio[0].index
-        holes = HoleFinder(adds_up=False)
+        holes, concealer, self.lost_share = HoleFinder(adds_up=False), Concealer(), 0.0
         # RTSP's stamps jump whenever the camera's clock is set, and a wrong rate spoils any.
         trusts_stamps = not self._rtsp and not self._actual_rate
         # All streams, or a camera that sends video alone would never time out.
@@ -152,9 +195,15 @@ class NetworkStream:
             decoded = []
             if packet.stream_index == sound_index:
                 with _DECODING, contextlib.suppress(av.InvalidDataError):
-                    decoded = [(holes.missing_s(f), frame_samples(f)) for f in packet.decode()]
-            for missing_s, (samples, rate) in decoded:
+                    decoded = [
+                        (f.time, holes.missing_s(f), frame_samples(f)) for f in packet.decode()
+                    ]
+            for stamp_s, missing_s, (samples, rate) in decoded:
                 heard_at, self.sample_rate = time.monotonic(), self._actual_rate or rate
                 if missing_s and trusts_stamps:
                     yield Loss(missing_s)
-                yield samples, self.sample_rate
+                copies = 1
+                if self._rtsp and not self._actual_rate and len(samples):
+                    copies += concealer.missing_frames(stamp_s, len(samples) / rate)
+                    self.lost_share = concealer.lost_share
+                yield from [(samples, self.sample_rate)] * copies

@@ -15,13 +15,26 @@ class Answers:
     clips: bool = False
     heartbeat: str = ""
     notify: str = ""
+    until_acknowledged: bool = False
+    second_person: str = ""
+    has_page: bool = False
 
 
 def as_toml(answers: Answers) -> str:
     labels = f"[{', '.join(map(_text, answers.labels))}]"
     notify = _text(answers.notify or "ntfys://ntfy.sh/YOUR-SECRET-TOPIC")
+    second_person = _text(answers.second_person or "ntfys://ntfy.sh/THEIR-SECRET-TOPIC")
     heartbeat = _text(answers.heartbeat or "https://monitor.example/ping/YOUR-ID")
-    no_alert, no_heartbeat = "# " * (not answers.notify), "# " * (not answers.heartbeat)
+    no_alert, no_repeats, no_second, no_heartbeat, no_page = (
+        "" if chosen else "# "
+        for chosen in (
+            answers.notify,
+            answers.notify and answers.until_acknowledged,
+            answers.second_person,
+            answers.heartbeat,
+            answers.clips or answers.has_page,
+        )
+    )
     return f"""\
 # Written by `streamsed setup`. Its addresses are secrets: keep this file to yourself.
 # `streamsed check --config FILE` tries it, and `streamsed listen --config FILE` runs it.
@@ -38,8 +51,14 @@ input = {_text(answers.address)}
 # Any Apprise URL. Alarms go out as urgent.
 {no_alert}[alerts.phone]
 {no_alert}notify = {notify}
-# repeat_s = 30    # again, for as long as the sound lasts
+{no_repeats}until_acknowledged = true  # an alarm is repeated until someone answers
 {no_alert}deaf_after_s = 60  # also tell me when the source has not been heard for this long
+
+# A second person, for an alarm that nobody has acknowledged.
+{no_second}[alerts.second_person]
+{no_second}notify = {second_person}
+{no_second}unacknowledged_after_s = 120
+{no_second}deaf_after_s = 0
 
 # Fetched every minute while all is well, so that a monitor can tell you if this machine dies.
 {no_heartbeat}[heartbeat]
@@ -51,7 +70,7 @@ enabled = {json.dumps(answers.clips)}
 
 # The review page. For a phone, bind to "0.0.0.0:8556", and set `password` and `url`.
 [web]
-{"# " * (not answers.clips)}bind = "127.0.0.1:8556"
+{no_page}bind = "127.0.0.1:8556"
 """
 
 

@@ -12,6 +12,8 @@ from typing import TypeVar
 import numpy as np
 import typer
 
+from streamsed.alerts.senders.choice import open_senders
+from streamsed.alerts.senders.programs import call
 from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.sources.base import Source, record
@@ -29,7 +31,7 @@ from streamsed.errors import StreamsedError, UsageError
 from streamsed.model.folder import load_model
 from streamsed.plumbing.escaping import printable
 from streamsed.plumbing.files import replace_file
-from streamsed.plumbing.http import HttpTarget
+from streamsed.plumbing.http import check_http_url
 from streamsed.plumbing.names import check_name, split_labels, spoken
 from streamsed.teaching.teach import Home, teach
 from streamsed.units import Floats
@@ -40,7 +42,7 @@ Answer = TypeVar("Answer")
 
 _LEVEL_S, _TRIAL_S, _EXAMPLE_S = 4, 20, 6
 # (what the user sounds, the labels that count as hearing it)
-_TRIALS = (("alarm", ("smoke_alarm", "alarm")), ("doorbell", ("doorbell",)))
+_TRIALS = (("alarm", ("smoke_alarm", "co_alarm", "alarm")), ("doorbell", ("doorbell",)))
 
 
 def run_setup(out: Path, model: str) -> None:
@@ -64,7 +66,12 @@ def run_setup(out: Path, model: str) -> None:
         print("you can look at each event on the review page, and correct mistakes.")
         answers.clips = typer.confirm("Keep clips?", False)
         print("\n4. Your phone")
-        answers.notify = _until_it_works(partial(_choose_phone, answers))
+        urgent = bool({*answers.labels} & {*load_model(answers.model).spec.urgent})
+        answers.notify = _until_it_works(partial(_choose_phone, "your", urgent))
+        if not answers.notify:
+            print("Nobody will be told of anything until you add an alert.")
+        elif urgent:
+            _choose_persistence(answers)
         print("\n5. A heartbeat")
         print("A dead machine sends no alert. A monitor such as healthchecks.io can tell you, if")
         print("streamsed fetches its address every minute.")
@@ -75,7 +82,7 @@ def run_setup(out: Path, model: str) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     replace_file(out, as_toml(answers).encode(), private=True)
     print(printable(f"Wrote {out}. Start with: streamsed listen --config {shlex.quote(str(out))}"))
-    if answers.clips:
+    if answers.clips or answers.has_page:
         print("The review page is then at http://127.0.0.1:8556")
 
 
@@ -186,7 +193,24 @@ def _teach(name: str, like: str, source: Source, answers: Answers) -> None:
     answers.labels.append(name)
 
 
-def _choose_phone(answers: Answers) -> str:
+def _choose_persistence(answers: Answers) -> None:
+    """ntfy has a button for the answer. Other services need the review page."""
+    if not answers.notify.lower().startswith("ntfy"):
+        print(
+            "With this service, you acknowledge an alarm on the review page or in Home Assistant."
+        )
+        print("docs/review.md says how to reach the page from a phone.")
+        answers.has_page = True
+    else:
+        print("An alarm's notification has a button with which to acknowledge it.")
+    answers.until_acknowledged = typer.confirm(
+        "Repeat an alarm until someone does so?", not answers.has_page
+    )
+    if typer.confirm("Alert a second person if nobody has after two minutes?", False):
+        answers.second_person = _until_it_works(partial(_choose_phone, "their", True))
+
+
+def _choose_phone(whose: str, urgent: bool) -> str:
     print("  1  The ntfy app, through the public server ntfy.sh")
     print("  2  Another service, by its Apprise URL (Pushover, Telegram, email, your own ntfy)")
     print("  3  None for now")
@@ -194,29 +218,33 @@ def _choose_phone(answers: Answers) -> str:
         case 1:
             topic = f"streamsed-{secrets.token_hex(8)}"
             url = f"ntfys://ntfy.sh/{topic}"
-            print(f"Install ntfy on your phone, and subscribe to the topic {topic}")
-            typer.prompt("Press Enter to send a test", "", show_default=False)
+            print(f"Install ntfy on {whose} phone, and subscribe to the topic {topic}")
         case 2:
             url = _secret("Its URL (not shown as you type)")
         case 3:
-            print("Nobody will be told of anything until you add an alert.")
             return ""
         case _:
             raise UsageError("give 1, 2 or 3")
-    traits = load_model(answers.model).spec.traits
-    urgent = any(traits[label].urgent for label in answers.labels)
+    open_senders("phone", alert := AlertSettings(notify=url))
+    if urgent:
+        print(f"An alarm must get through at night. Mute {whose} phone, switch Do Not Disturb on,")
+        print("and lock it.")
+    typer.prompt("Press Enter to send a test", "", show_default=False)
     while True:
-        send_test("phone", AlertSettings(notify=url), None, urgent)
-        if typer.confirm("A test was sent. Did your phone show it?", True):
+        send_test("phone", alert, None, urgent)
+        noticed = "vibrate, flash or ring, though muted" if urgent else "show it"
+        if typer.confirm(f"A test was sent. Did {whose} phone {noticed}?", True):
             return url
-        if not typer.confirm(
-            "Allow the app's notifications, and check the topic. Send another?", True
-        ):
+        print(
+            "Allow the app's notifications, and let its highest priority override Do Not Disturb."
+        )
+        print("On an iPhone, ntfy cannot pass the mute switch; Pushover's critical alerts can.")
+        if not typer.confirm("Send another?", True):
             raise StreamsedError("choose another service, or none for now")
 
 
 def _choose_heartbeat() -> str:
     if url := _secret("Its address (not shown as you type), or Enter for none"):
-        HttpTarget("the heartbeat", url).request()
+        call(check_http_url("the heartbeat", url))
         print("The monitor took it.")
     return url

@@ -21,8 +21,9 @@ from streamsed.client.dashboard.widgets import (
     label_style,
     panel,
 )
-from streamsed.messages import Offset, Onset
+from streamsed.messages import Incident, Offset, Onset
 from streamsed.plumbing.escaping import printable
+from streamsed.plumbing.names import sound_in_rooms
 
 _MIN_PANEL_HEIGHT = 8
 _MIN_PANEL_WIDTH = 70
@@ -34,20 +35,45 @@ def render(
     if width < 50 or height < 12:
         return Text("Enlarge the window: the dashboard needs 50 by 12.")
     views = sorted(state.sources.values(), key=lambda view: (view.endpoint, view.name))
-    banners = [
-        f"Waiting for a daemon at {endpoint}. Start one with: streamsed listen"
-        for endpoint in state.unheard_endpoints[:3]
-    ]
+    banners = _banners(state, width)[: max(2, height // 6)]
     events_height = min(10, max(5, height // 5 + 1))
     room = height - 1 - len(banners) - events_height
     return Group(
         _header(state, width),
-        *(
-            SegmentLines([[cell(f" {banner}", width, WARNING)]], new_lines=True)
-            for banner in banners
-        ),
+        SegmentLines([[banner] for banner in banners], new_lines=True),
         _sources(views, len(state.endpoints) > 1, width, room, now, coloured),
         _events(state, views, width, events_height),
+    )
+
+
+def _banners(state: DashboardState, width: int) -> list[Segment]:
+    """The most pressing first."""
+    urgent = [incident for incident in state.incidents if incident.urgent]
+    warnings = [
+        f"Waiting for a daemon at {endpoint}. Start one with: streamsed listen"
+        for endpoint in state.unheard_endpoints
+    ]
+    warnings += [problem for problems in state.problems.values() for problem in problems]
+    return [
+        *(_incident_line(incident, width) for incident in urgent),
+        *(cell(f" {warning}", width, WARNING) for warning in warnings),
+        *(_incident_line(incident, width) for incident in state.incidents[len(urgent) :]),
+    ]
+
+
+def _incident_line(incident: Incident, width: int) -> Segment:
+    facts = ["sounding" if incident.sounding else "stopped"]
+    if incident.snoozed:
+        facts.append("snoozed")
+    elif incident.acknowledged_by:
+        facts.append(f"acknowledged from {incident.acknowledged_by}")
+    elif incident.urgent:
+        facts.append("not acknowledged")
+    is_pressing = incident.urgent and not (incident.acknowledged_by or incident.snoozed)
+    what = sound_in_rooms(incident.label, incident.sources)
+    text = f" {clock_time(incident.onset_time)}  {what}: {', '.join(facts)}"
+    return cell(
+        text, width, WARNING if is_pressing else Style(bold=True, bgcolor="grey23", color="white")
     )
 
 

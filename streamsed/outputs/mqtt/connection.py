@@ -123,7 +123,7 @@ class MqttConnection:
 
     def _complain(self, problem: str) -> None:
         if not self._complained:
-            self._on_problem(f"the MQTT broker at {self.address} {problem}")
+            self._on_problem(f"it {problem}")
         self._complained = True
 
     def _on_connect(

@@ -8,10 +8,10 @@ from functools import partial
 
 from streamsed.messages import LATE_S, Offset, Onset, unix_time
 from streamsed.outputs.mqtt.connection import MqttConnection
-from streamsed.store.journal import Reader
+from streamsed.store.journal import Journal, Reader
 
 _SETTLING_S = 3  # for Home Assistant to subscribe, after it says that it is there
-_RECONNECTING_S = 60  # for it to follow us to a broker that has restarted
+_MAYBE_MISSED_S = 3600  # how far back it gets events, if it was not seen to leave
 
 
 def details(edge: Onset | Offset) -> dict[str, object]:
@@ -19,35 +19,48 @@ def details(edge: Onset | Offset) -> dict[str, object]:
     return {name: getattr(edge, name) for name in fields}
 
 
+def _age_s(edge: Onset | Offset) -> float:
+    return time.time() - unix_time(edge.time)
+
+
 class EventSender:
     """Its place moves when the broker has confirmed a message, and back when one may be lost."""
 
     def __init__(
-        self, connection: MqttConnection, reader: Reader, topics: Mapping[str, str]
+        self, connection: MqttConnection, journal: Journal, topics: Mapping[str, str]
     ) -> None:
         """`topics` are by source."""
-        self._connection, self._reader, self._topics = connection, reader, topics
-        self._sent, self._was_connected = reader.position, False
-        self._missed_from = 0  # what Home Assistant may not have got
-        self._missed_until = self._hold_until = -math.inf
+        self._connection, self._topics = connection, topics
+        self._reader = Reader(journal, "MQTT")
+        # Home Assistant's session is clean, so the broker keeps nothing for it. It says when it
+        # comes, but until then nothing tells whether it is there. This is what it may have missed.
+        self._missed = Reader(journal, "Home Assistant")
+        self._missed_from: int | None = min(self._missed.position, self._reader.position)
+        self._was_seen_to_leave = self._missed_from < self._reader.position
+        self._sent, self._was_connected = self._reader.position, False
+        self._hold_until = -math.inf
 
     def connected(self) -> None:
         self._sent = self._reader.position
-        if self._was_connected and time.monotonic() > self._missed_until:
-            self._missed_from, self._missed_until = self._sent, time.monotonic() + _RECONNECTING_S
+        if self._was_connected and not self._was_seen_to_leave:  # it may follow us to the broker
+            self._missed_from = self._sent
         self._was_connected = True
 
-    def home_assistant_left(self) -> None:
-        """Its session is clean, so the broker keeps nothing for it."""
-        if time.monotonic() > self._missed_until:
+    def home_assistant_left(self, just_now: bool) -> None:
+        if self._missed_from is None or (just_now and not self._was_seen_to_leave):
             self._missed_from = self._reader.position
-        self._missed_until = math.inf
+        self._was_seen_to_leave, self._missed.position = True, self._missed_from
 
     def home_assistant_came(self) -> None:
-        if self._missed_from < self._sent and time.monotonic() < self._missed_until:
-            self._sent = self._missed_from
-            self._hold_until = time.monotonic() + _SETTLING_S
-        self._missed_until = -math.inf
+        position = self._sent if self._missed_from is None else self._missed_from
+        while not self._was_seen_to_leave and (entries := self._reader.read(position)):
+            if not (old := [at for at, message in entries if _age_s(message) > _MAYBE_MISSED_S]):
+                break
+            position = old[-1]
+        if position < self._sent:
+            self._sent, self._hold_until = position, time.monotonic() + _SETTLING_S
+        self._missed_from, self._was_seen_to_leave = None, False
+        self._missed.position = self._reader.position
 
     def tick(self) -> None:
         start, may_send = (
@@ -66,11 +79,13 @@ class EventSender:
 
     def _confirm(self, position: int) -> None:
         self._reader.position = max(self._reader.position, position)
+        if not self._was_seen_to_leave:
+            self._missed.position = self._reader.position
 
     def _publish(self, message: Onset | Offset) -> bool:
         if not isinstance(message, Onset) or message.source not in self._topics:
             return True
-        late = time.time() - unix_time(message.time) > LATE_S
+        late = _age_s(message) > LATE_S
         payload = {"event_type": message.label, **details(message), "late": late}
         # Never retained, or it would fire again at every restart.
         return self._connection.publish(self._topics[message.source], json.dumps(payload))

@@ -4,20 +4,23 @@ import json
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from streamsed.config.schema import MqttSettings
-from streamsed.messages import Edge, Offset, Onset, Status
+from streamsed.messages import Edge, Incident, Offset, Onset, Status
 from streamsed.model.folder import Traits
 from streamsed.outputs.mqtt.connection import MqttConnection, Received
 from streamsed.outputs.mqtt.events import EventSender, details
+from streamsed.outputs.mqtt.incident import DaemonEntities
 from streamsed.outputs.mqtt.topics import SourceTopics, SwitchState, device_prefix, slug
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Item, Output
-from streamsed.store.journal import Journal, Reader
+from streamsed.plumbing.output import Failure, Item, Output
+from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
+
+_NOT_PASSED_ON = "it does not pass our messages on; let this user read and write our topics"
 
 
 class Switchboard(Protocol):
@@ -30,7 +33,7 @@ class Mqtt(Output):
     """Keeps what should be retained, and sends it again whenever the broker may have lost it."""
 
     name = "MQTT"
-    takes = (Edge, Status)
+    takes = (Edge, Incident, Status)
     tick_s = 0.5
 
     def __init__(
@@ -40,6 +43,7 @@ class Mqtt(Output):
         traits: Mapping[str, Traits],
         journal: Journal,
         switches: Switchboard | None,
+        acknowledge: Callable[[str, str], object],
         live: bool,
     ) -> None:
         self._settings, self._traits, self._switches = settings, traits, switches
@@ -57,12 +61,18 @@ class Mqtt(Output):
         self._entities: dict[str, tuple[list[str], set[str]]] = {}
         self._level_at = dict.fromkeys(sources, -math.inf)
         self._log = RateLimitedLog(log)
-        self._connection = MqttConnection(
-            settings, lambda problem: self._log.write(logging.WARNING, f"{problem} (retrying)")
-        )
+        self._own = DaemonEntities(self._root, settings.node, prefix)
+        self._acknowledge = acknowledge
+        # Only our own availability, coming back, shows that the broker passes our messages on.
+        self._failing_since: float | None = time.monotonic()
+        self._cause = _NOT_PASSED_ON
+        self._connection = MqttConnection(settings, self._complain)
+        for topic, config in self._own.discovery(settings.control).items():
+            self._retained[topic] = json.dumps(config)
+        self._retained |= self._own.states()
         self._events = EventSender(
             self._connection,
-            Reader(journal, self.name),
+            journal,
             {source: topics.event for source, topics in self._topics.items()},
         )
         self._connection.start(
@@ -73,8 +83,26 @@ class Mqtt(Output):
     def connected(self) -> bool:
         return self._connection.connected
 
+    def failures(self) -> Sequence[Failure]:
+        if (since := self._failing_since) is None:
+            return ()
+        return [Failure("the MQTT broker", time.monotonic() - since, self._cause)]
+
+    def _complain(self, problem: str) -> None:
+        self._cause = problem
+        self._failing_since = self._failing_since or time.monotonic()
+        self._log.write(
+            logging.WARNING, f"the MQTT broker at {self._connection.address}: {problem} (retrying)"
+        )
+
     def send(self, item: Item) -> None:
-        assert isinstance(item, Onset | Offset | Status)
+        if isinstance(item, Incident) and self._traits.get(item.label, Traits()).everyday:
+            return
+        if isinstance(item, Incident | Status) and self._own.push(item):
+            for topic, payload in self._own.states().items():
+                self._retain(topic, payload)
+        if not isinstance(item, Onset | Offset | Status):
+            return
         topics = self._topics[item.source]
         if isinstance(item, Status):
             self._describe(item, topics)
@@ -90,6 +118,8 @@ class Mqtt(Output):
             return
         connection = self._connection
         connection.confirm()
+        if not connection.connected:
+            self._failing_since = self._failing_since or time.monotonic()
         resend, connection.overflowed = connection.overflowed, False
         while connection.news:
             resend |= self._take(connection.news.popleft())
@@ -108,22 +138,31 @@ class Mqtt(Output):
             where = f"{self._connection.address}, as {self._root}"
             self._log.write(logging.INFO, f"connected to the MQTT broker at {where}")
             self._events.connected()
+            self._cause = _NOT_PASSED_ON
             return True
         topic, payload, retained = news
         if topic == f"{self._settings.discovery_prefix}/status":
             if payload == b"offline":
-                self._events.home_assistant_left()
+                self._events.home_assistant_left(just_now=not retained)
             elif payload == b"online" and not retained:
                 self._events.home_assistant_came()
             return payload == b"online"
         if topic == self._availability:
+            if payload == b"online" and not retained:
+                self._failing_since = None
             return payload == b"offline"  # the will of our own earlier connection can come late
         ours = (
             topic.startswith(f"{self._root}/") or f"/{device_prefix(self._settings.node)}" in topic
         )
-        if retained and ours and topic not in self._retained:
+        is_in_use = topic in self._retained or any(
+            topic in own for _, own in self._entities.values()
+        )
+        if retained and ours and not is_in_use:
             # What a dropped label or source left behind, or a command that is not for now.
             self._connection.publish(topic, "", retain=True)
+        elif topic == self._own.acknowledge and self._settings.control and not retained:
+            for incident in self._own.pressed(payload.decode(errors="replace")):
+                self._acknowledge(incident, "Home Assistant")
         elif topic.endswith("/set") and not retained:
             self._obey(topic, payload.decode(errors="replace"))
         return False
@@ -156,7 +195,8 @@ class Mqtt(Output):
                 *map(topics.label_switch, status.labels if self._switches else ()),
             }
             self._entities[status.source] = list(status.labels), own
-            for topic in old_topics - own:
+            # An entity goes before its topics, or Home Assistant warns of their empty payloads.
+            for topic in sorted(old_topics - own, key=lambda topic: not topic.endswith("/config")):
                 self._retained.pop(topic, None)
                 self._connection.publish(topic, "", retain=True)
             for topic, config in configs.items():

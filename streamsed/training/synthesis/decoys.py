@@ -181,7 +181,8 @@ def tree_cricket(rng: Random, duration_s: float = 7) -> Signal:
     trill = harmonics(pitch_hz, [1, log_uniform(rng, 0.003, 0.1)])
     trill = trill * np.abs(np.sin(np.pi * strokes)) ** rng.uniform(1, 4)
     if rng.random() < 0.25:
-        return trill * np.exp(0.15 * wander(rng, len(elapsed), 2))
+        endless: Signal = trill * np.exp(0.15 * wander(rng, len(elapsed), 2))
+        return endless
     chirps = elapsed * rng.uniform(1.2, 4) + rng.uniform(0, 0.08) * wander(rng, len(elapsed), 2)
     through = np.minimum(1, chirps % 1 / rng.uniform(0.25, 0.6))
     song: Signal = trill * np.abs(np.sin(np.pi * through)) ** rng.uniform(0.3, 1.5)

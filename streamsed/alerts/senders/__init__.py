@@ -1,0 +1,1 @@
+"""Handing a notice to a webhook, a command or a notification service."""

@@ -1,0 +1,104 @@
+"""The entities of a whole daemon: its open incident, the button that answers it, its health."""
+
+import json
+from typing import Any
+
+import msgspec
+
+import streamsed
+from streamsed.messages import Incident, Status
+from streamsed.outputs.mqtt.topics import device_prefix, slug
+from streamsed.plumbing.names import sound_in_rooms
+
+_NONE = {"id": None, "state": None, "urgent": False, "text": ""}
+
+
+class DaemonEntities:
+    def __init__(self, root: str, node: str, discovery_prefix: str) -> None:
+        self._root, self._node, self._prefix = root, node, discovery_prefix
+        # No source's slug has a hyphen without a checksum, so these are never a source's topics.
+        self._incident, self._health = f"{root}/open-incident", f"{root}/health-state"
+        self.acknowledge = f"{self._incident}/acknowledge"
+        self._open: dict[str, Incident] = {}
+        self._problems: list[str] = []
+
+    def push(self, message: Incident | Status) -> bool:
+        """Returns whether `states` may have changed."""
+        before = self._open.copy(), self._problems
+        if isinstance(message, Status):
+            self._problems = message.problems
+            self._open = {key: i for key, i in self._open.items() if i.source != message.source}
+        for incident in message.incidents if isinstance(message, Status) else [message]:
+            self._open.pop(incident.id, None)
+            is_open = incident.sounding or incident.urgent or isinstance(message, Status)
+            if is_open and incident.acknowledged_by is None and not incident.snoozed:
+                self._open[incident.id] = msgspec.structs.replace(incident, time="", seq=0)
+        return before != (self._open, self._problems)
+
+    def pressed(self, payload: str) -> list[str]:
+        """The incidents that a command answers: the one that it names, or else all urgent ones."""
+        if payload != "PRESS":
+            return [payload.strip()]
+        urgent = [incident.id for incident in self._open.values() if incident.urgent]
+        return urgent or list(self._open)
+
+    def states(self) -> dict[str, str]:
+        """Payloads, by their topics. An urgent incident comes before a newer lesser one."""
+        attributes: dict[str, Any] = _NONE
+        if incident := max(self._open.values(), key=_importance, default=None):
+            attributes = msgspec.to_builtins(incident)
+            attributes["text"] = sound_in_rooms(incident.label, incident.sources)
+            for name in ("type", "v", "run", "seq", "time", "late"):
+                del attributes[name]
+        return {
+            f"{self._incident}/attributes": json.dumps(attributes),
+            f"{self._incident}/state": "ON" if incident else "OFF",
+            f"{self._incident}/urgent": "ON" if incident and incident.urgent else "OFF",
+            f"{self._health}/attributes": json.dumps({"problems": self._problems}),
+            f"{self._health}/problem": "ON" if self._problems else "OFF",
+        }
+
+    def discovery(self, with_button: bool) -> dict[str, dict[str, Any]]:
+        """Each entity's configuration, by its topic."""
+        about = {"json_attributes_topic": f"{self._incident}/attributes"}
+        entities: list[tuple[str, str, dict[str, str]]] = [
+            ("binary_sensor", "incident", {"state_topic": f"{self._incident}/state", **about}),
+            (
+                "binary_sensor",
+                "urgent_incident",
+                {"state_topic": f"{self._incident}/urgent", "device_class": "safety", **about},
+            ),
+            (
+                "binary_sensor",
+                "problem",
+                {
+                    "state_topic": f"{self._health}/problem",
+                    "json_attributes_topic": f"{self._health}/attributes",
+                    "device_class": "problem",
+                },
+            ),
+        ]
+        if with_button:
+            entities.append(("button", "acknowledge", {"command_topic": self.acknowledge}))
+        device = f"{device_prefix(self._node)}-daemon"
+        return {
+            f"{self._prefix}/{component}/{device}/{key}/config": {
+                "name": key.replace("_", " ").capitalize(),
+                "unique_id": f"{device}_{key}",
+                "default_entity_id": f"{component}.{slug(self._node)}_{key}".replace("-", "_"),
+                "availability": [{"topic": f"{self._root}/availability"}],
+                "device": {
+                    "identifiers": [device],
+                    "name": f"streamsed {self._node}",
+                    "model": "streamsed",
+                    "sw_version": streamsed.__version__,
+                },
+                "origin": {"name": "streamsed"},
+                **own,
+            }
+            for component, key, own in entities
+        }
+
+
+def _importance(incident: Incident) -> tuple[bool, bool, str]:
+    return incident.urgent, incident.sounding, incident.onset_time

@@ -1,0 +1,51 @@
+"""The simulation holds its invariant, and would notice if the fixes were taken out."""
+
+import pytest
+
+from streamsed.alerts.outbox import Outbox
+from streamsed.daemon import health
+from testbed.simulation import SimulatedAlerts, Violation, simulate
+
+HISTORIES = range(400)
+
+
+def test_every_urgent_sound_reaches_each_alert_or_health_says_why_not():
+    counts = simulate(HISTORIES)
+    assert counts["delivered"] > 1000 and counts["unheard, and health said why"] > 20
+
+
+def test_it_catches_alerts_that_go_by_way_of_the_disk(monkeypatch):
+    send = SimulatedAlerts.send
+    monkeypatch.setattr(
+        SimulatedAlerts, "send", lambda self, item: self._saver.fault or send(self, item)
+    )
+    with pytest.raises(Violation, match="waited"):
+        simulate(HISTORIES)
+
+
+def test_it_catches_an_urgent_alert_that_waits_for_a_lesser_one(monkeypatch):
+    due = Outbox._due_urgent
+    monkeypatch.setattr(
+        Outbox, "_due_urgent", lambda self, now: [] if self._lesser.under_way else due(self, now)
+    )
+    with pytest.raises(Violation, match="waited"):
+        simulate(HISTORIES)
+
+
+def test_it_catches_an_urgent_alert_that_is_summarised(monkeypatch):
+    summarise = Outbox._summarise
+
+    def summarise_all(self, now):
+        for notice in self._waiting(self._urgent):
+            notice.is_urgent &= now.steady_s - notice.due_s <= self._max_age_s
+        summarise(self, now)
+
+    monkeypatch.setattr(Outbox, "_summarise", summarise_all)
+    with pytest.raises(Violation):
+        simulate(HISTORIES)
+
+
+def test_it_catches_a_health_that_forgets_each_outage(monkeypatch):
+    monkeypatch.setattr(health, "_WINDOW_S", 0)
+    with pytest.raises(Violation, match="keeps dropping out"):
+        simulate(HISTORIES)
