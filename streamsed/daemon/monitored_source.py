@@ -11,7 +11,7 @@ from streamsed.audio.ring import Ring
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.daemon.capture import Capture
 from streamsed.detection.message_builder import MessageBuilder
-from streamsed.detection.pipeline import Heard, Pipeline
+from streamsed.detection.pipeline import Pipeline, Update
 from streamsed.detection.scorer import Reading
 from streamsed.messages import Incident, Reason, Scores, State, Status
 from streamsed.model.folder import LOUD
@@ -59,13 +59,13 @@ class MonitoredSource:
         with self._dispatcher.lock:
             self._dispatcher.put(Audio(self.name, self.pipeline.heard_samples, samples))
 
-    def publish(self, heard: Heard) -> None:
-        for change in heard.changes:
+    def publish(self, update: Update) -> None:
+        for change in update.changes:
             with self._dispatcher.lock:
                 if not self.ended:
                     self._dispatcher.put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
-        self._lasted_s = heard.lasted_s
-        for reading in heard.readings:
+        self._lasted_s = update.lasted_s
+        for reading in update.readings:
             self._publish_scores(reading)
 
     def _publish_scores(self, reading: Reading) -> None:

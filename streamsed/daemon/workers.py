@@ -78,8 +78,8 @@ class Workers:
             for task in tasks:
                 if task.samples is not None:
                     task.source.publish_audio(task.samples)
-            for task, heard in zip(tasks, pipeline.infer([t.job for t in tasks]), strict=True):
-                task.source.publish(heard)
+            for task, update in zip(tasks, pipeline.infer([t.job for t in tasks]), strict=True):
+                task.source.publish(update)
                 if task.last:
                     task.source.ended = True
                     self._on_source_end()

@@ -40,7 +40,7 @@ class Event(msgspec.Struct, frozen=True):
     peak_dbfs: float | None = None  # the level of its loudest slice
 
 
-class Heard(NamedTuple):
+class Update(NamedTuple):
     readings: list[Reading]
     changes: list[Change]
     lasted_s: Mapping[str, float] = {}  # how long each open event has been heard for
@@ -73,15 +73,15 @@ class Pipeline:
         )
         self.heard_samples = 0  # how far the scores have got, on the source's clock
 
-    def push(self, samples: Floats) -> Heard:
-        heard, most = Heard([], []), self.engine.max_slices * self.model.spec.slice_samples
+    def push(self, samples: Floats) -> Update:
+        update, most = Update([], []), self.engine.max_slices * self.model.spec.slice_samples
         for start in range(0, len(samples), most):
             (part,) = infer(cut([(self, samples[start : start + most])]))
-            heard.readings.extend(part.readings)
-            heard.changes.extend(part.changes)
-        return heard
+            update.readings.extend(part.readings)
+            update.changes.extend(part.changes)
+        return update
 
-    def flush(self) -> Heard:
+    def flush(self) -> Update:
         """The last slices, and the offsets of what is then still open."""
         return infer([self.cut_last(Break("end_of_input", 0))])[0]
 
@@ -97,9 +97,9 @@ class Pipeline:
         self.reset()
         changes: list[Change] = []
 
-        def keep(heard: Heard) -> None:
-            changes.extend(heard.changes)
-            for reading in heard.readings:
+        def keep(update: Update) -> None:
+            changes.extend(update.changes)
+            for reading in update.readings:
                 on_reading(reading)
 
         for samples in blocks:
@@ -110,34 +110,34 @@ class Pipeline:
     def cut_last(self, end: Break) -> Job:
         return Job(self, self._slicer.flush(), end)
 
-    def _track(self, job: Job, answer: Inference | None) -> Heard:
+    def _track(self, job: Job, answer: Inference | None) -> Update:
         """Take this source's row of the engine's answer. A job without a whole slice has none."""
-        heard = Heard([], [])
+        update = Update([], [])
         rulebook, model = self.rulebook, self.model
         if new_model := model is not self._applied_model:
             self._scorer.set_heads(model)
             self._applied_model, self.labels = model, self._scorer.labels
-            heard.changes.extend(self._tracker.set_labels(self.labels))
+            update.changes.extend(self._tracker.set_labels(self.labels))
         if new_model or rulebook is not self._applied:
             self._applied = rulebook
-            heard.changes.extend(self._tracker.set_rules(rulebook.active))
+            update.changes.extend(self._tracker.set_rules(rulebook.active))
         if answer is not None:
             reading = self._scorer.push(job.block, answer, rulebook)
             self.heard_samples += job.block.sample_count
             tags = reading.tags() if self._tracker.needs_tags else reading.scores
-            heard.readings.append(reading)
+            update.readings.append(reading)
             heard_s, levels = self.heard_samples / SAMPLE_RATE, reading.levels_dbfs
-            heard.changes.extend(
+            update.changes.extend(
                 self._tracker.push(reading.scores, tags, heard_s, levels, reading.certain)
             )
         if job.end:
-            heard.changes.extend(self._tracker.flush(job.end.reason))
+            update.changes.extend(self._tracker.flush(job.end.reason))
             if job.end.reason in ("gap", "source_lost"):
                 self._scorer.resume(job.end.resume_sample / SAMPLE_RATE)
             else:
                 self._scorer.reset()
             self._restart(job.end.resume_sample)
-        return Heard(heard.readings, heard.changes, self._tracker.lasted_s())
+        return Update(update.readings, update.changes, self._tracker.lasted_s())
 
     def _restart(self, start_sample: int) -> None:
         """Not the slicer, which another thread may already be feeding."""
@@ -157,7 +157,7 @@ def cut(pushes: Sequence[tuple[Pipeline, Floats]]) -> list[Job]:
     return [Job(pipeline, block) for (pipeline, _), block in zip(pushes, blocks, strict=True)]
 
 
-def infer(jobs: Sequence[Job]) -> list[Heard]:
+def infer(jobs: Sequence[Job]) -> list[Update]:
     """Score and track at most one job of each pipeline. Jobs of one length share a step."""
     engine, spec = jobs[0].pipeline.engine, jobs[0].pipeline.model.spec
     by_frames = defaultdict(list)

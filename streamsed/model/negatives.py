@@ -56,11 +56,16 @@ def write_negatives(model: Model, samples: Iterable[Sample]) -> None:
     trunk, rng = Trunk(model), np.random.default_rng(0)
     parts, slices = [], 0
     for scene, (log_mel, kinds) in enumerate(samples):
-        heard = trunk.hear_features(log_mel)
+        activations = trunk.run_features(log_mel)
         # Sounds matter more than the pauses between them.
         kept = np.argsort(rng.random(len(kinds)) * np.where(kinds < 0, 3, 1))[:_SLICES_PER_SAMPLE]
         parts.append(
-            (heard.inputs[kept], heard.logits[kept], np.full(len(kept), scene), kinds[kept])
+            (
+                activations.inputs[kept],
+                activations.logits[kept],
+                np.full(len(kept), scene),
+                kinds[kept],
+            )
         )
         slices += len(kinds)
     inputs, logits, scenes, kinds = map(np.concatenate, zip(*parts, strict=True))

@@ -9,7 +9,7 @@ from streamsed.model.heads import Describer, to_logits
 from streamsed.units import Floats
 
 
-class Heard(NamedTuple):
+class Activations(NamedTuple):
     inputs: Floats  # [slice, width], for a head
     logits: Floats  # [slice, label], of the network's own labels
 
@@ -19,10 +19,10 @@ class Trunk:
         self.spec, self.log_mel = model.spec, model.log_mel()
         self._engine = OnnxEngine(model, slots=1, threads=1)
 
-    def hear(self, samples: Floats) -> Heard:
-        return self.hear_features(self.log_mel.whole(samples))
+    def run(self, samples: Floats) -> Activations:
+        return self.run_features(self.log_mel.whole(samples))
 
-    def hear_features(self, log_mel: Floats) -> Heard:
+    def run_features(self, log_mel: Floats) -> Activations:
         log_mel = log_mel[: len(log_mel) - len(log_mel) % self.spec.architecture.frames_per_slice]
         outputs, embedding = run_whole(self._engine, self.spec, log_mel)
-        return Heard(Describer().push(embedding, log_mel), to_logits(outputs[:, 0].mean(1)))
+        return Activations(Describer().push(embedding, log_mel), to_logits(outputs[:, 0].mean(1)))

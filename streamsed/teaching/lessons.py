@@ -73,11 +73,11 @@ class TakeMaker:
 
     def as_recorded(self, samples: Floats) -> Lesson:
         """All of a recording that is not the sound, unchanged."""
-        heard = self._trunk.hear(np.pad(samples, (0, self._trunk.spec.slice_samples), "edge"))
-        count = len(heard.inputs)
+        activations = self._trunk.run(np.pad(samples, (0, self._trunk.spec.slice_samples), "edge"))
+        count = len(activations.inputs)
         return Lesson(
-            self._negatives.project(heard.inputs),
-            heard.logits,
+            self._negatives.project(activations.inputs),
+            activations.logits,
             np.zeros(count, np.float32),
             np.full(count, NO_EXAMPLE),
             np.zeros(count, int),
@@ -114,7 +114,7 @@ class TakeMaker:
         mix = (mix + np.resize(np.roll(noise, rng.integers(len(noise))), len(mix))) * 10 ** (
             rng.uniform(-66, -34) / 20
         )
-        heard = self._trunk.hear(mix.astype(np.float32))
+        activations = self._trunk.run(mix.astype(np.float32))
 
         start = round(start_s * SAMPLE_RATE)
         loud = (
@@ -124,13 +124,15 @@ class TakeMaker:
             + start // slice_samples
         )
         # A head needs a moment of the sound, and its mean over slices lingers after it.
-        during = rng.permutation(np.unique(loud + 1).clip(max=len(heard.inputs) - 1))[:_TAKE_SLICES]
+        during = rng.permutation(np.unique(loud + 1).clip(max=len(activations.inputs) - 1))[
+            :_TAKE_SLICES
+        ]
         before = rng.permutation(start // slice_samples)[:2]
         rows = np.concatenate([during, before])
         is_sound = np.arange(len(rows)) < len(during)
         return Lesson(
-            self._negatives.project(heard.inputs[rows]),
-            heard.logits[rows],
+            self._negatives.project(activations.inputs[rows]),
+            activations.logits[rows],
             (is_sound & (group != NO_EXAMPLE)).astype(np.float32),
             np.full(len(rows), group),
             np.full(len(rows), take),

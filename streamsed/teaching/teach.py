@@ -131,10 +131,10 @@ def _with_ordinary(negatives: Negatives, recordings: Sequence[Floats], trunk: Tr
         for start in range(0, len(samples) - SAMPLE_RATE, minute)
     ][-_MOST_ORDINARY_MINUTES:]
     for part in progress(parts, "hearing the home"):
-        heard = trunk.hear(part)
-        scenes = np.arange(len(heard.inputs)) // _ORDINARY_SCENE_SLICES
-        points = negatives.project(heard.inputs)
-        negatives = negatives.extended(points, heard.logits, scenes, ORDINARY)
+        activations = trunk.run(part)
+        scenes = np.arange(len(activations.inputs)) // _ORDINARY_SCENE_SLICES
+        points = negatives.project(activations.inputs)
+        negatives = negatives.extended(points, activations.logits, scenes, ORDINARY)
         slices += len(scenes)
     return negatives._replace(ordinary_hours=slices * trunk.spec.slice_s / 3600)
 

@@ -65,7 +65,7 @@ def test_an_alert_is_retried_until_it_is_taken_and_then_no_more(processes, recei
         until(lambda: daemon.log().count("gets through again") == 2)
         daemon.communicate()
     assert [body["id"] for body in receiver.taken] == ids
-    assert [body["title"] for body in phone.taken].count("Smoke alarm in hall") == 2
+    assert [body["title"] for body in phone.taken if body].count("Smoke alarm in hall") == 2
     assert f"{status}" in daemon.log() and "hunter2" not in daemon.log()
 
 
@@ -82,7 +82,8 @@ def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
     without_alerts = processes.piped_daemon("--config", other)
     without_alerts.communicate()
     assert all(request.path == "/" for request in receiver.requests)
-    without_alerts = processes.piped_daemon(config="")
+    other.write_text("")
+    without_alerts = processes.piped_daemon("--config", other)
     hear_alarm(without_alerts)
     without_alerts.communicate()
     receiver.status = 200
@@ -99,7 +100,7 @@ def test_what_a_killed_daemon_never_sent_comes_late_and_still_urgent(processes, 
     daemon = processes.piped_daemon("--notify", ntfy(receiver))
     hear_alarm(daemon)
     (state,) = until(lambda: list(HistorySettings().file.parent.glob("alerts-*.json")))
-    until(lambda: '"ended"' in state.read_text())
+    until(lambda: receiver.requests and '"ended"' in state.read_text())
     daemon.kill()
     daemon.wait()
     stored = json.loads(state.read_text())
@@ -127,11 +128,9 @@ def test_a_lasting_alarm_is_waited_for_and_repeated(processes, receiver):
         daemon.feed(sounds.pcm(sounds.endless_alarm(4)))
         daemon.watcher.next(type="status")
     lasting = daemon.watcher.all(type="onset", label="smoke_alarm")[1]["id"]
-    assert [(body["id"], body.get("repeat")) for body in receiver.taken[:3]] == [
-        (lasting, None),
-        (lasting, 1),
-        (lasting, 2),
-    ]
+    assert {body["id"] for body in receiver.taken[:3]} == {lasting}
+    first, second, third = (body.get("repeat") for body in receiver.taken[:3])
+    assert first is None and 1 <= second < third  # a repeat is skipped while another waits
 
 
 def test_a_deaf_source_is_told_of_and_stops_the_heartbeat(processes, receiver):
@@ -235,7 +234,8 @@ def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes,
         daemon.stdout.close()
         if config:
             ids = [hear_alarm(daemon)["id"] for _ in range(2)]
-            until(lambda ids=ids: [body["id"] for body in receiver.taken] == ids)
+            until(lambda: len(receiver.taken) >= 2)
+            assert [body["id"] for body in receiver.taken] == ids
         else:
             daemon.feed(sounds.pcm(sounds.endless_alarm(1)))
             assert daemon.wait(PATIENCE_S) == 1

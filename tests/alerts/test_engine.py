@@ -338,7 +338,8 @@ def test_lesser_alerts_and_repeats_leave_room_for_an_alarm_all_day():
     while home.now_s < 80_000:
         home.begin("doorbell")
         home.wait(60, 30)
-        home.end()
+        doorbell = home.open.pop(("hall", "doorbell"))
+        home.engine.push(offset_of(doorbell, home.now_s, "ended"), home.now)
         home.wait(60, 30)
     assert 150 < len(home.sent["phone"]) <= 220 and max(home.times(kind="repeat")) > 75_000
     home.sound("smoke_alarm", 1)
