@@ -27,6 +27,7 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.live
 	$(DEV)/bin/python -m benchmarks.scale
 	$(DEV)/bin/python -m benchmarks.alerts
+	$(DEV)/bin/python -m benchmarks.simulation
 
 $(LIGHT)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)

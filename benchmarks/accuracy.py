@@ -1,6 +1,7 @@
 """The model card's figures. It reads the test data, so it is for finished models only."""
 
 import argparse
+import sys
 from collections import Counter
 from pathlib import Path
 from statistics import mean, median
@@ -9,19 +10,22 @@ import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
-from streamsed.audio.files import find_audio_files, read_file
-from streamsed.config.schema import SENSITIVITIES, Compute
-from streamsed.detection.pipeline import Pipeline, open_pipeline
-from streamsed.detection.rulebook import resolve
-from streamsed.model.folder import Spec, load_model
+from benchmarks.boards import (
+    Board,
+    boards,
+    compare,
+    counts_of,
+    headline,
+    pipeline_of,
+    scoreboard_scenes,
+)
+from benchmarks.strangers import report_strangers
+from streamsed.audio.files import read_file
+from streamsed.config.schema import SENSITIVITIES
+from streamsed.detection.pipeline import Pipeline
 from streamsed.model.rules import Rule
 from streamsed.training.acoustics import telephone
-from streamsed.training.datasets.label_files import read_entries, recording_key
 from streamsed.training.datasets.layouts import read_dataset
-from streamsed.training.datasets.recordings import Span
-from streamsed.training.evaluation.event_counts import EventCounts
-from streamsed.training.scenes.calibration import count
-from streamsed.training.scenes.validation import Truth
 from streamsed.training.soundscapes import Palette, compose
 
 # (false alerts an hour, recall), from the scoreboard's README.
@@ -34,51 +38,6 @@ CONDITIONS = [(snr, -50, False) for snr in (20, 10, 0, -5)] + [
 ]
 
 
-class Scoreboard:
-    def __init__(self, folder: Path, pipeline: Pipeline) -> None:
-        self._spec = pipeline.model.spec
-        files = find_audio_files(folder)
-        truths = {file.stem: Truth([], [], file.name.startswith("everyday")) for file in files}
-        for entry in read_entries(folder / "truth.tsv"):
-            truth = truths[recording_key(entry.file)]
-            (truth.events if entry.fields["status"] == "event" else truth.maybes).append(
-                Span(entry.label, *entry.times)
-            )
-        self._truths, self._scores = list(truths.values()), []
-        for file in files:
-            readings = []
-            pipeline.run([read_file(file)], readings.append)
-            self._scores.append(np.concatenate([reading.scores for reading in readings]))
-
-    def tallies(self, rules: dict[str, Rule]) -> dict[str, list[EventCounts]]:
-        """For each label, one for each recording."""
-        pairs = list(zip(self._scores, self._truths, strict=True))
-        return {
-            label: [
-                count(rules[label], label, scores[None, :, column], [truth], self._spec.slice_s)
-                for scores, truth in pairs
-            ]
-            for column, label in enumerate(self._spec.names)
-        }
-
-
-def counts_of(tallies: dict[str, list[EventCounts]]) -> np.ndarray:
-    """[recording, label, (events, found, false, false in the everyday hour)]"""
-    return np.array(
-        [[(t.events, t.found, t.false, t.false_everyday) for t in row] for row in tallies.values()]
-    ).swapaxes(0, 1)
-
-
-def headline(counts: np.ndarray, spec: Spec) -> tuple[float, float, int]:
-    events, found, false, everyday = counts.sum(0).T
-    present, alerting = events > 0, [not label.traits.everyday for label in spec.labels]
-    return (
-        (2 * found / (events + found + false + 1e-9))[present].mean(),
-        (found[present] / events[present]).mean(),
-        everyday[alerting].sum(),
-    )
-
-
 def shifted(rule: Rule, logits: float) -> Rule:
     on, off, sure = (
         float(1 / (1 + (1 / score - 1) * np.exp(-logits)))
@@ -88,7 +47,7 @@ def shifted(rule: Rule, logits: float) -> Rule:
 
 
 def report_scoreboard(
-    board: Scoreboard, pipeline: Pipeline, recordings: Counter[str], plot: Path | None
+    board: Board, pipeline: Pipeline, recordings: Counter[str], plot: Path | None
 ) -> None:
     spec, rng, points = pipeline.model.spec, np.random.default_rng(0), {}
     print(
@@ -96,7 +55,7 @@ def report_scoreboard(
         "| Onset error | Offset error |"
     )
     for sensitivity in SENSITIVITIES:
-        tallies = board.tallies({label.name: label.rules[sensitivity] for label in spec.labels})
+        tallies = board.tallies(board.rules(sensitivity))
         counts = counts_of(tallies)
         f1, recall, false = headline(counts, spec)
         low, high = np.quantile(
@@ -197,18 +156,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with clips.csv")
     parser.add_argument("--scoreboard", type=Path, required=True)
+    parser.add_argument("--strangers", type=Path, required=True, help="a folder with clips.csv")
     parser.add_argument("--model", default="home")
+    parser.add_argument("--release", required=True, help="the last release's model folder")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    model = load_model(arguments.model)
-    pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
+    pipeline, release = pipeline_of(arguments.model), pipeline_of(arguments.release)
     test = [recording for recording in read_dataset(arguments.data) if recording.split == "test"]
-    report_scoreboard(
-        Scoreboard(arguments.scoreboard, pipeline),
-        pipeline,
-        Counter(label for recording in test for label in recording.labels),
-        arguments.plot,
-    )
+    board, earlier = boards(scoreboard_scenes(arguments.scoreboard), pipeline, release)
+    recordings = Counter(label for recording in test for label in recording.labels)
+    report_scoreboard(board, pipeline, recordings, arguments.plot)
+    print("\nOn the scoreboard:")
+    worse = compare(board.tallies(board.rules()), earlier.tallies(earlier.rules()), board.spec)
+    print("\nOn strangers' recordings:")
+    worse += report_strangers(arguments.data, arguments.strangers, pipeline, release)
     usable = [
         recording
         for recording in test
@@ -217,6 +178,8 @@ def main() -> None:
     report_conditions(
         Palette([(recording, read_file(recording.path)) for recording in usable]), pipeline
     )
+    if worse:
+        sys.exit(f"urgent labels that are heard less than in the release: {', '.join(worse)}")
 
 
 if __name__ == "__main__":

@@ -1,21 +1,23 @@
-"""Kill a daemon at random moments, and count the alerts that are lost or repeated."""
+"""How soon alerts arrive, and how many are lost or repeated when the daemon is killed."""
 
 import argparse
 import contextlib
 import os
 import threading
 import time
+import urllib.request
 from collections import Counter
 
 import numpy as np
+import soundfile
 
 from benchmarks.measuring import scratch_processes
 from streamsed.config.schema import HistorySettings
 from streamsed.messages import unix_time
-from streamsed.store.database import connect
+from streamsed.store.database import open_for_reading
 from testbed import sounds
 from testbed.processes import Processes, until
-from testbed.servers import Receiver
+from testbed.servers import Ntfy, Receiver
 
 _BANG = sounds.pcm(sounds.scene(1.6, (0.5, sounds.hiss(0.3, 0.2))))
 _PAUSE_S = 0.04
@@ -45,6 +47,30 @@ def report_first_attempts(processes: Processes) -> None:
     )
 
 
+def report_three_rooms(processes: Processes, rounds: int) -> None:
+    """An alarm in three rooms, played in real time, to a real ntfy server."""
+    (ntfy := Ntfy(processes)).start()
+    for room, gain in {"bedroom": 0.05, "kitchen": 0.2, "hall": 1}.items():
+        scene = sounds.scene(14, (2, gain * sounds.pulses(9)))
+        soundfile.write(processes.folder / f"{room}.wav", scene, sounds.RATE)
+    delays_s, titles = [], Counter()
+    for topic in (f"home{number}" for number in range(rounds)):
+        with urllib.request.urlopen(f"http://{ntfy.address}/{topic}/json") as stream:
+            files = processes.folder.glob("*.wav")
+            daemon = processes.daemon(
+                "replay", *files, "--notify", f"ntfy://{ntfy.address}/{topic}"
+            )
+            next(line for line in stream if b'"event":"message"' in line)
+            arrived = time.time()
+        daemon.wait()
+        delays_s.append(arrived - unix_time(daemon.watcher.all(type="onset")[0]["time"]))
+        titles.update(m["title"] for m in ntfy.messages(topic) if m.get("priority") == 5)
+    print(
+        f"{rounds} alarms in three rooms gave {dict(titles)}, a median of "
+        f"{np.median(delays_s):.2f} s after the first onset, and {max(delays_s):.2f} s at worst"
+    )
+
+
 def report_kills(processes: Processes, kills: int) -> None:
     """The receiver is out of order in every third run."""
     rng, published = np.random.default_rng(0), set()
@@ -65,7 +91,7 @@ def report_kills(processes: Processes, kills: int) -> None:
         until(lambda: len(daemon.watcher.all(type="status")) > 4)
         daemon.communicate()
     taken = Counter(body["id"] for body in receiver.taken)
-    with contextlib.closing(connect(HistorySettings().file)) as history:
+    with contextlib.closing(open_for_reading(HistorySettings().file)) as history:
         stored = {event for (event,) in history.execute("SELECT event FROM journal")}
     print(
         f"{kills} kills, {len(stored)} events in the journal: {len(stored - taken.keys())} lost, "
@@ -80,6 +106,8 @@ def main() -> None:
     os.environ["no_proxy"] = "*"
     with scratch_processes() as processes:
         report_first_attempts(processes)
+    with scratch_processes() as processes:
+        report_three_rooms(processes, 5)
     with scratch_processes() as processes:
         report_kills(processes, parser.parse_args().kills)
 

@@ -1,16 +1,104 @@
-# For automations.yaml. It expects a source named `kitchen`; put your phone's name in the actions.
-- alias: Alarm heard
+# For automations.yaml. It expects `mqtt.node = "downstairs"`, `mqtt.control = true` and a source
+# named `kitchen`. Put in the names of your own phone, lights, bed shaker and television.
+- alias: Wake me for an alarm, until I answer
+  mode: restart
   triggers:
     - trigger: state
-      entity_id:
-        - binary_sensor.kitchen_smoke_alarm
-        - binary_sensor.kitchen_alarm
+      entity_id: binary_sensor.downstairs_urgent_incident
       to: "on"
+    - trigger: state  # it got worse, or another began
+      entity_id: binary_sensor.downstairs_urgent_incident
+      attribute: label
   actions:
-    - action: notify.mobile_app_your_phone
+    - repeat:
+        while:
+          - condition: state
+            entity_id: binary_sensor.downstairs_urgent_incident
+            state: "on"
+        sequence:
+          - action: notify.mobile_app_your_phone
+            continue_on_error: true
+            data:
+              title: Alarm
+              message: "{{ state_attr('binary_sensor.downstairs_urgent_incident', 'text') }}"
+              data:
+                priority: high  # with ttl 0, it reaches an idle Android phone
+                ttl: 0
+                channel: alarm_stream  # a muted one
+                push:
+                  sound: {name: default, critical: 1, volume: 1.0}  # a muted iPhone
+                actions:
+                  - title: Acknowledge
+                    action: "STREAMSED_{{ state_attr('binary_sensor.downstairs_urgent_incident', 'id') }}"
+          - delay: 30
+
+- alias: Acknowledge from the notification
+  mode: queued
+  triggers:
+    - trigger: event
+      event_type: mobile_app_notification_action
+  conditions:
+    - condition: template
+      value_template: "{{ trigger.event.data.action.startswith('STREAMSED_') }}"
+  actions:
+    # By its id, so that an old notification cannot answer a new alarm.
+    - action: mqtt.publish
       data:
-        title: Alarm
-        message: An alarm is sounding near the kitchen.
+        topic: streamsed/downstairs/open-incident/acknowledge
+        payload: "{{ trigger.event.data.action }}"
+
+- alias: Flash the lights and shake the bed, until someone answers
+  triggers:
+    - trigger: state
+      entity_id: binary_sensor.downstairs_urgent_incident
+      to: "on"
+  max_exceeded: silent
+  actions:
+    - repeat:
+        sequence:
+          - action: homeassistant.turn_on
+            continue_on_error: true
+            target: &wakers
+              entity_id: [light.bedroom, switch.bed_shaker]
+          - delay: 1
+          - action: homeassistant.turn_off
+            continue_on_error: true
+            target: *wakers
+          - delay: 1
+        # Not when it is unavailable: a fire can take the daemon's power.
+        until:
+          - condition: or
+            conditions:
+              - condition: state
+                entity_id: binary_sensor.downstairs_urgent_incident
+                state: "off"
+              - condition: template
+                value_template: >-
+                  {{ is_state('binary_sensor.downstairs_urgent_incident', 'unavailable')
+                     and now() - states.binary_sensor.downstairs_urgent_incident.last_changed
+                         > timedelta(minutes=5) }}
+    - action: light.turn_on
+      target:
+        entity_id: light.bedroom
+
+- alias: Pause the sounds of films while the television plays
+  mode: restart
+  triggers:
+    - trigger: state
+      entity_id: media_player.television
+      to: ~
+    - trigger: state  # streamsed was away, and may have missed a change
+      entity_id: binary_sensor.downstairs_problem
+      from: unavailable
+  actions:
+    # The three alarm labels stay on.
+    - repeat:
+        for_each: [scream, gunshot, glass_break, siren, baby_cry, dog_bark, phone_ring]
+        sequence:
+          - action: mqtt.publish
+            data:
+              topic: "streamsed/downstairs/kitchen/{{ repeat.item }}/switch/set"
+              payload: "{{ 'OFF' if is_state('media_player.television', 'playing') else 'ON' }}"
 
 - alias: Doorbell heard, and not before an outage
   triggers:
@@ -28,13 +116,15 @@
       data:
         message: Someone is at the door.
 
-- alias: Kitchen microphone has gone deaf
+- alias: streamsed has a problem, or is gone
   triggers:
     - trigger: state
-      entity_id: binary_sensor.kitchen_smoke_alarm
-      to: unavailable
+      entity_id: binary_sensor.downstairs_problem
+      to: ["on", unavailable]
       for: "00:02:00"
   actions:
     - action: notify.mobile_app_your_phone
       data:
-        message: "streamsed cannot hear the kitchen: {{ states('sensor.kitchen_state') }}."
+        message: >-
+          {{ (state_attr('binary_sensor.downstairs_problem', 'problems')
+              or ['streamsed is not running.']) | join(' ') }}

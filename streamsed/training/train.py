@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -36,7 +37,7 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
     torch.set_flush_denormal(True)  # decayed weights would otherwise slow a CPU severalfold
     log_mel = LogMel(recipe.features, design_filters(recipe.features))
     with Run(out, device) as run:
-        kept, held, unrelated = _split(recipe, recordings, run)
+        kept, held, unrelated = split_recordings(recipe, recordings, run.one_per_machine_first)
         if not labels_of(kept) or not held + unrelated:
             raise UsageError(
                 "too few recordings to train and validate on; give at least three of each class"
@@ -71,14 +72,18 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
     log.info("wrote %s; try it with: streamsed listen --model %s", out, out)
 
 
-def _split(recipe: Recipe, recordings: Sequence[Recording], run: Run) -> Split:
+def split_recordings(
+    recipe: Recipe,
+    recordings: Sequence[Recording],
+    fetching: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Split:
     kept = [recording for recording in recordings if recording.split == "train"]
     given = [recording for recording in recordings if recording.split == "validation"]
     if recipe.scenes is None:
         if not given:
             kept, given = hold_out(kept, recipe.validation_share, recipe.seed)
         return Split(kept, given, [])
-    with run.one_per_machine_first():
+    with fetching():
         packaged, stylised = packaged_recordings(recipe.scenes.packaged)
         kept = _labelled(cut_at_labels(kept) + packaged, recipe)
         given = _labelled(cut_at_labels(given), recipe)

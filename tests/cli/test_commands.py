@@ -95,9 +95,10 @@ def test_a_closed_pipe_ends_quietly(processes, alarm_wav, command):
     assert "error" not in process.log().lower()
 
 
+@pytest.mark.shipped
 def test_the_demo_says_that_it_is_synthesised():
     done = run("demo", "--speed", "0", "--bind", free_endpoint())
-    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 10
+    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 12
 
 
 def test_subscribe_and_the_examples_follow_a_daemon(processes, tmp_path):

@@ -101,5 +101,6 @@ def test_a_sound_that_never_repeats_is_no_alarm_however_sure_the_network(home):
     tune = np.concatenate([tone(0.32, rng.uniform(400, 3500)) for _ in range(50)])
     for samples, is_alarm in ((tune, False), (looped(16, tune[:20_480]), True)):
         log_mel = home.log_mel().whole(sounds.scene(16, (0, samples)))[:792]
-        scores = Lasting(home.spec.slice_s).push(np.full(99, 0.99, np.float32), log_mel)
+        sure, is_new = np.full(99, 0.99, np.float32), np.ones((99, log_mel.shape[1]), bool)
+        scores = Lasting(home.spec.slice_s).push(sure, log_mel, is_new)
         assert (scores.max() > 0.5) == is_alarm

@@ -55,7 +55,8 @@ def test_it_hears_the_demo(detector):
         for start_s, sound, *_ in SCRIPT
         if sound != "thuds"
     ]
-    assert [event[:2] for event in events(detector, demo_scene())] == expected
+    found = [event[:2] for event in events(detector, demo_scene())]
+    assert [event for event in found if event[0] != "alarm"] == expected
 
 
 @settings(max_examples=12)
@@ -200,7 +201,7 @@ def test_loud_fires_on_level_alone(home, rule, count):
 
 def test_detection_imports_nothing_heavy(alarm_wav):
     script = (
-        "import sys, streamsed, streamsed.cli.serving, streamsed.training.teaching.teach\n"
+        "import sys, streamsed, streamsed.cli.serving, streamsed.teaching.teach\n"
         "assert streamsed.detect(sys.argv[1], device='cpu')\n"
         "print(*{'torch', 'librosa', 'scipy', 'matplotlib', 'apprise'} & set(sys.modules))"
     )

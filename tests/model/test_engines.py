@@ -27,13 +27,16 @@ def models(tmp_path_factory, shipped):
 
 def plain(model):
     """Without the stages that make some labels' scores of the network's."""
-    labels = tuple(msgspec.structs.replace(each, evidence="sound") for each in model.spec.labels)
+    labels = tuple(
+        msgspec.structs.replace(each, name=f"plain_{each.name}", evidence="sound")
+        for each in model.spec.labels[: model.spec.outputs]
+    )
     return dataclasses.replace(model, spec=msgspec.structs.replace(model.spec, labels=labels))
 
 
 def streamed(model, samples, **compute):
     readings = []
-    pipeline = open_pipeline(plain(model), Compute(**compute), resolve(model.spec))
+    pipeline = open_pipeline(plain(model), Compute(**compute), resolve(plain(model).spec))
     pipeline.run([sounds.hiss(1, 0.3)])  # nothing of an earlier stream may remain
     pipeline.run(np.split(samples, [0, 1, 3000, 3001, 9000, 40_000, 45_000]), readings.append)
     scores = np.concatenate([reading.scores for reading in readings])
@@ -83,7 +86,7 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
 @pytest.mark.parametrize("chunks", [1, 7, 400])
 def test_tags_slide_over_the_last_ten_seconds(shipped, chunks):
     readings, window = [], shipped.spec.window_slices
-    pipeline = open_pipeline(plain(shipped), Compute(device="cpu"), resolve(shipped.spec))
+    pipeline = open_pipeline(plain(shipped), Compute(device="cpu"), resolve(plain(shipped).spec))
     pipeline.run(np.array_split(signal(shipped, 150), chunks), readings.append)
     scores = np.concatenate([reading.scores[:, :-1] for reading in readings])
     weights = np.concatenate([reading.attention[:, 0] for reading in readings])

@@ -52,7 +52,7 @@ def test_a_taught_sound_is_heard_and_others_are_not(taught, tmp_path):
     assert onsets(
         write(tmp_path, "a.wav", (4, 0.2 * tune()), *others, seconds=22, seed=9), model, "washer"
     ) == [4]
-    assert "taught" in run("labels", "--model", model).stdout.splitlines()[-1]
+    assert "taught" in run("labels", "--model", model).stdout.partition("washer")[2]
 
 
 @pytest.mark.parametrize("engine", ["onnx", "torch", "window"])
@@ -68,7 +68,7 @@ def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
         return np.concatenate([reading.scores[:, :-1] for reading in readings])
 
     after = scores(load_model(taught[0]), engine, 9)
-    assert np.array_equal(after[:, :-1], scores(home, engine, 9))
+    assert np.array_equal(np.delete(after, home.spec.outputs, 1), scores(home, engine, 9))
     np.testing.assert_allclose(after, scores(load_model(taught[0]), "onnx", 1), atol=1e-3)
 
 

@@ -38,7 +38,8 @@ class DaemonEntities:
     def pressed(self, payload: str) -> list[str]:
         """The incidents that a command answers: the one that it names, or else all urgent ones."""
         if payload != "PRESS":
-            return [payload.strip()]
+            # Home Assistant's templates would take some ids for numbers, so a word may come first.
+            return [payload.strip().rpartition("_")[2]]
         urgent = [incident.id for incident in self._open.values() if incident.urgent]
         return urgent or list(self._open)
 
