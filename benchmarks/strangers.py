@@ -27,7 +27,7 @@ _SEED = 1  # not the recipe's
 
 
 def stranger_scenes(recipe: Recipe, data: Path, strangers: Path) -> Iterator[tuple[Floats, Truth]]:
-    """Their rooms, backgrounds and everyday sounds are those that the recipe holds out of `data`."""
+    """Rooms, backgrounds and everyday sounds are those that the recipe holds out of `data`."""
     _, held, unrelated = split_recordings(recipe, [*read_dataset(data), *read_dataset(strangers)])
     training = msgspec.structs.replace(recipe.scenes, validation_minutes=_MINUTES)
     everyday = [name for name, table in recipe.labels.items() if table.everyday]

@@ -1,9 +1,11 @@
 import http.client
 import re
 import shutil
+import ssl
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from streamsed.config.paths import data_folder
 from testbed import sounds
 from testbed.processes import require, until
 
@@ -34,17 +36,25 @@ def with_page(processes, *arguments, **options):
     return daemon
 
 
-def attach_page(daemon):
-    port = int(
-        until(lambda: re.search(r"page is at http://\S+:(\d+)", daemon.log()), daemon.log)[1]
-    )
+def own_authority():
+    return data_folder() / "tls" / "authority.pem"
+
+
+def attach_page(daemon, authority=None):
+    found = until(lambda: re.search(r"page is at (https?)://\S+:(\d+)", daemon.log()), daemon.log)
+    scheme, port = found[1], int(found[2])
 
     def ask(path, form=None, **headers):
-        """A POST, with a `form`."""
+        """A POST, with a `form` or a body."""
         connection = http.client.HTTPConnection("127.0.0.1", port)
+        if scheme == "https":
+            trusted = ssl.create_default_context(cafile=authority or own_authority())
+            connection = http.client.HTTPSConnection("127.0.0.1", port, context=trusted)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if form is None:
             connection.request("GET", path, headers=headers)
+        elif isinstance(form, bytes):
+            connection.request("POST", path, form, headers)
         else:
             headers["Content-Type"] = "application/x-www-form-urlencoded"
             connection.request("POST", path, urlencode(form), headers)
@@ -53,9 +63,12 @@ def attach_page(daemon):
         connection.close()
         return answer
 
-    daemon.url, daemon.ask = f"http://127.0.0.1:{port}", ask
+    daemon.url, daemon.ask = f"{scheme}://127.0.0.1:{port}", ask
 
 
-def launch_browser(playwright):
+def launch_browser(playwright, microphone=None):
+    """`microphone` is a WAV file, which it hears in a loop."""
+    fakes = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    flags = [*fakes, f"--use-file-for-fake-audio-capture={microphone}"] if microphone else []
     path = shutil.which(require("chromium-headless-shell"))
-    return playwright.chromium.launch(executable_path=path)
+    return playwright.chromium.launch(executable_path=path, args=flags)

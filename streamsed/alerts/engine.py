@@ -19,6 +19,7 @@ from streamsed.plumbing.files import Stored
 
 _SAME_BOOT_S = 5  # if both clocks agree this well on how long the daemon was away
 _REBOOT_S = 120
+_RECENT_S = 300
 _RESTART_S = 30  # of the time away, this much counts as no gap in an incident
 
 
@@ -237,6 +238,22 @@ class Engine:
             if (incident.ended_s is None or incident.is_unanswered) and incident.ready_s <= now_s
         }
         return [self.describe(incident, None, now) for incident in latest.values()]
+
+    def recent_incidents(self, now: Now) -> list[Incident]:
+        """The latest of each kind, if it has just ended without an answer."""
+        since_s = self._own(now).steady_s - _RECENT_S
+        latest = {(each.site, each.family): each for each in self._state.incidents.incidents}
+        return [
+            self.describe(incident, None, now)
+            for incident in latest.values()
+            if incident.ended_s is not None
+            and incident.ended_s > since_s
+            and incident.acknowledged_by is None
+        ]
+
+    def forget_source(self, source: str) -> None:
+        """So that nobody is told that it is heard again."""
+        self._statuses.pop(source, None)
 
     def _plan(self, incident: IncidentState, now: Now) -> None:
         if now.steady_s >= incident.ready_s:

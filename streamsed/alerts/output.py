@@ -18,7 +18,7 @@ from streamsed.alerts.storage import Saver
 from streamsed.alerts.wording import PageUrls, letter_of
 from streamsed.messages import Edge, Incident, Offset, Onset, Status
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Failure, Item, Output
+from streamsed.plumbing.output import Failure, Item, Output, Removed
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +34,14 @@ class View(NamedTuple):
     incidents: Sequence[Incident] = ()  # the open ones, but for speech and music
     snoozes_s: Mapping[str, Mapping[str, float]] = {}  # what is left, by site and family
     failures: Sequence[Failure] = ()
+    recent: Sequence[Incident] = ()  # those that have ended in the last minutes, unanswered
 
 
 class Alerts(Output):
     """Any thread may call any of its methods."""
 
     name = "alerts"
-    takes = (Edge, Status)
+    takes = (Edge, Status, Removed)
     patient = vital = True
     closing_stage = 0  # its last incidents go to the others
     tick_s = _TICK_S
@@ -58,7 +59,7 @@ class Alerts(Output):
         """`senders` are in the order of the engine's recipients."""
         self._engine, self._senders, self._urls, self._saver = engine, senders, urls, saver
         self._problems, self._publish, self._everyday = problems, publish, everyday
-        self.sites, self.snooze_s = engine.incidents.sites, engine.incidents.snooze_s
+        self.snooze_s = engine.incidents.snooze_s
         self.view = View()
         self._lock = threading.RLock()
         self._threads: Counter[tuple[int, bool]] = Counter()
@@ -66,10 +67,21 @@ class Alerts(Output):
         self._held_up: set[str] = set()
         self._logs = {alert.name: RateLimitedLog(log) for alert, _ in senders}
 
-    def send(self, item: Item) -> None:
-        assert isinstance(item, Onset | Offset | Status)
+    @property
+    def sites(self) -> Mapping[str, str]:
+        return self._engine.incidents.sites
+
+    def add_source(self, source: str, site: str) -> None:
         with self._lock:
-            self._engine.push(item, clock.now())
+            self._engine.incidents.sites = {**self.sites, source: site}
+
+    def send(self, item: Item) -> None:
+        assert isinstance(item, Onset | Offset | Status | Removed)
+        with self._lock:
+            if isinstance(item, Removed):
+                self._engine.forget_source(item.source)
+            else:
+                self._engine.push(item, clock.now())
 
     def tick(self) -> None:
         with self._lock:
@@ -82,6 +94,7 @@ class Alerts(Output):
                 [each for each in engine.open_incidents(now) if each.label not in self._everyday],
                 engine.snoozes_s(now),
                 [Failure(f"alert {name}", *failure) for name, failure in failures.items()],
+                [each for each in engine.recent_incidents(now) if each.label not in self._everyday],
             )
             for message in messages:
                 self._publish(message)

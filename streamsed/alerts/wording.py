@@ -9,6 +9,7 @@ from streamsed.alerts.notices import Count, HealthNews, Notice, Summary
 from streamsed.config.hours import local_time
 from streamsed.messages import LATE_S, Incident, Onset, Status, unix_time
 from streamsed.plumbing.names import sound_in_rooms, spoken
+from streamsed.plumbing.urls import split_url
 
 _MAX_SUMMARY_LINES = 8
 
@@ -16,6 +17,14 @@ _MAX_SUMMARY_LINES = 8
 class PageUrls(NamedTuple):
     local: str | None = None  # for a program on this machine
     public: str | None = None  # if a phone can reach it
+    has_own_certificate: bool = False
+
+    def acknowledging(self, key: str) -> str:
+        """Apps and programs refuse a certificate that they do not know, and cannot be asked."""
+        page = self.public or self.local or ""
+        if self.has_own_certificate and split_url(page).port:
+            page = page.replace("https://", "http://")
+        return f"{page}/acknowledge/{key}"
 
 
 class Letter(NamedTuple):
@@ -40,8 +49,8 @@ def letter_of(
     if urls.public and isinstance(message, Onset | Incident):
         event = message.event if isinstance(message, Incident) else message.id
         fields["link"] = f"{urls.public}/events/{event}"
-    if notice.key and (page := urls.public or urls.local):
-        fields["acknowledge"] = f"{page}/acknowledge/{notice.key}"
+    if notice.key and (urls.public or urls.local):
+        fields["acknowledge"] = urls.acknowledging(notice.key)
     sentence = _sentence(notice, unix_s, zone)
     return Letter(
         notice,

@@ -1,9 +1,12 @@
+import logging
 from typing import Annotated, Literal
 
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import StreamsedError
+from streamsed.errors import StreamsedError, UsageError
+
+log = logging.getLogger(__name__)
 
 
 def listen(
@@ -42,6 +45,7 @@ def listen(
     import msgspec
 
     from streamsed.audio.sources.base import SourceLostError
+    from streamsed.audio.sources.browser import Browser
     from streamsed.audio.sources.choice import choose_sources, open_source
     from streamsed.audio.sources.microphone import Microphone
     from streamsed.cli.serving import serve
@@ -73,14 +77,21 @@ def listen(
         open_source(name, msgspec.structs.replace(own, **given))
         for name, own in choose_sources(sources or [], settings.config.sources).items()
     ]
+    has_page = settings.config.web.bind is not None
     for named in opened:
+        if isinstance(named.source, Browser) and not has_page:
+            raise UsageError(f"the phone in {named.name} needs the page; set web.bind")
         try:
             if isinstance(named.source, Microphone):
                 named.source.check()
         except SourceLostError as error:
             # A microphone that was asked for may come late, as a USB one does at boot.
-            if not sources and not settings.config.sources:
+            if sources or settings.config.sources:
+                continue
+            if not has_page:
                 raise StreamsedError(
                     f"{error}, or run `streamsed listen mic` to wait for it"
                 ) from error
+            log.warning("this machine has no microphone; open /microphone on a phone")
+            opened = []
     serve(settings, opened, source_arguments=[named.name for named in opened] if sources else [])

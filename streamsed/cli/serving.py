@@ -27,7 +27,7 @@ from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.plumbing.logs import QueuedLog
 
 if TYPE_CHECKING:
-    from streamsed.web.address import Address
+    from streamsed.web.server import Page
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +43,17 @@ def serve(
     source_arguments: Sequence[str] = (),
 ) -> None:
     with contextlib.ExitStack() as opened:
-        address = None
+        page = None
         if settings.config.web.bind is not None:
-            from streamsed.web.address import open_address
-            from streamsed.web.server import replay_settings
+            from streamsed.web.server import Page, replay_settings
 
-            address = open_address(settings.config.web)
-            if not sources[0].source.live:
+            page = Page(settings.config.web)
+            if all(named.source.live for named in sources):
+                sources = [*sources, *page.remembered(sources)]
+            else:
                 settings = opened.enter_context(replay_settings(settings))
-        code, hangs = _run(
-            Daemon(settings, sources), address, wait_for_subscriber, notice, source_arguments
-        )
+        daemon = Daemon(settings, sources)
+        code, hangs = _run(daemon, page, wait_for_subscriber, notice, source_arguments)
     if hangs:
         os._exit(code)
     raise typer.Exit(code)
@@ -61,7 +61,7 @@ def serve(
 
 def _run(
     daemon: Daemon,
-    address: "Address | None",
+    page: "Page | None",
     wait_for_subscriber: bool,
     notice: str,
     source_arguments: Sequence[str],
@@ -74,23 +74,22 @@ def _run(
     _handle_signals(daemon, on_terminal)
     queued_log = QueuedLog(logging.getLogger("streamsed"))
     try:
-        urls = PageUrls(address.shown, address.public) if address else PageUrls()
+        urls = page.urls if page else PageUrls()
         assembled = add_outputs(daemon, wait_for_subscriber, urls, source_arguments)
         doing = "waiting for a subscriber" if wait_for_subscriber else "publishing"
         notice = notice or f"{doing} on {assembled.endpoint}"
         with contextlib.ExitStack() as screens:
-            if address:
-                from streamsed.web.server import serving_page
-
-                screens.enter_context(serving_page(daemon, assembled, address))
-                notice = f"the review page is at {address.shown}; {notice}"
+            if page:
+                screens.enter_context(page.serving(daemon, assembled))
+                page.announce()
+                notice = f"the review page is at {page.address.shown}; {notice}"
             if on_terminal:
                 screens.enter_context(_own_dashboard(daemon, notice))
             else:
                 log.info("%s", notice)
                 daemon.add_output(Printer(functools.cache(lambda: _lose_stdout(daemon))))
             _return_freed_memory()
-            daemon.run(assembled.may_begin, stay=bool(address) and not daemon.live)
+            daemon.run(assembled.may_begin, stay=bool(page) and not daemon.live)
         code = int(bool(daemon.failed_sources))
     except StreamsedError as error:
         daemon.close_outputs()

@@ -175,6 +175,15 @@ class WebSettings(Settings, frozen=True):
     bind: str | int | None = None
     password: str | None = None
     url: str | None = None  # the page's address as a phone knows it
+    tls: bool | None = None  # by default, beyond loopback
+    cert_file: str | None = None
+    key_file: str | None = None  # unless the key is in `cert_file`
+
+    def __post_init__(self) -> None:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if self.cert_file and self.tls is False:
+            raise ValueError("with tls = false, cert_file is not used; remove one of the two")
 
 
 class Config(Selection, frozen=True, kw_only=True):

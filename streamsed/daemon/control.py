@@ -32,13 +32,30 @@ class Control:
         apply: Callable[[str, Model, Rulebook], None],
         keeps_hours: bool = True,
     ) -> None:
-        self.settings, self.sources = settings, sources
+        self.settings = settings
         self._apply, self._keeps_hours = apply, keeps_hours
         self._layers: dict[str, dict[str, Selection]] = {source: {} for source in sources}
         self._off: dict[str, Collection[str] | None] = dict.fromkeys(sources, ())
         self.alerts: Alerts | None = None  # which acknowledges and snoozes
         self._lock = threading.Lock()
         self.rulebooks = {name: self._paused(name, settings.rulebook(name)) for name in sources}
+
+    @property
+    def sources(self) -> list[str]:
+        return list(self.rulebooks)
+
+    def add_source(self, source: str) -> None:
+        with self._lock:
+            self._layers[source], self._off[source] = {}, ()
+            rulebook = self._paused(source, self.settings.rulebook(source))
+            self.rulebooks = self.rulebooks | {source: rulebook}
+        if self.alerts:
+            self.alerts.add_source(source, self.settings.site(source))
+
+    def remove_source(self, source: str) -> None:
+        with self._lock:
+            self.rulebooks = {name: book for name, book in self.rulebooks.items() if name != source}
+            del self._layers[source], self._off[source]
 
     def set_layer(self, source: str, name: str, selection: Selection) -> None:
         with self._lock:

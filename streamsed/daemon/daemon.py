@@ -4,13 +4,15 @@ import logging
 import queue
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
 from streamsed.alerts.health_news import Problem
 from streamsed.alerts.output import View
+from streamsed.audio.sources.base import Source
+from streamsed.audio.sources.browser import MAX_BROWSERS
 from streamsed.audio.sources.choice import MAX_SOURCES, NamedSource
 from streamsed.daemon.control import Control
 from streamsed.daemon.health import MOST_LAG_S, Health
@@ -27,7 +29,7 @@ from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import Model
 from streamsed.outputs.dispatch import Dispatcher, OutputQueue
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Output
+from streamsed.plumbing.output import Output, Removed
 from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 
@@ -56,8 +58,8 @@ class Daemon:
                 f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
             )
         self.settings, model = settings, settings.model
-        self.source_names, self.live = [named.name for named in sources], sources[0].source.live
-        self.control = Control(settings, self.source_names, self._apply, self.live)
+        self.live = all(named.source.live for named in sources)
+        self.control = Control(settings, [named.name for named in sources], self._apply, self.live)
         self.journal = Journal(new_run_id())
         self.identity: Identity | None = None  # held for as long as it lives
         self.health = Health(self.source_names if self.live else (), time.monotonic())
@@ -66,27 +68,68 @@ class Daemon:
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        engine = open_engine(model, settings.config.compute, len(sources))
+        slots = len(sources) + (0 if settings.config.web.bind is None else MAX_BROWSERS)
+        self._engine = engine = open_engine(model, settings.config.compute, slots)
+        self._free_slots = deque(range(slots))
         self._workers = Workers(
             engine.max_slices, self._slice_samples, len(sources), partial(self._requests.put, None)
         )
-        self._sources = [
-            MonitoredSource(
-                named,
-                Pipeline(model, engine, self.control.rulebooks[named.name], slot),
-                self._dispatcher,
-                self._workers.mark_ready,
-                lambda source: self._publish_statuses([source]),
-            )
-            for slot, named in enumerate(sources)
-        ]
-        self._stopping = False
-        self._stop_capture = threading.Event()
+        self._sources = {named.name: self._monitored(named) for named in sources}
+        self._changing = threading.Lock()  # `_sources` is replaced whole, so reading needs none
+        self._stopping = self._is_capturing = False
         self._failure: str | None = None
         self._threads: list[threading.Thread] = []
         self._systemd = Systemd()
         self._summary = ""
         self._log = RateLimitedLog(log)
+
+    @property
+    def source_names(self) -> list[str]:
+        return list(self.control.sources)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {name: monitored.source for name, monitored in self._sources.items()}
+
+    def add_source(self, named: NamedSource) -> None:
+        """Any thread may call this, and `remove_source`."""
+        with self._changing:
+            self.control.add_source(named.name)
+            self._sources = self._sources | {named.name: (source := self._monitored(named))}
+            with self._dispatcher.lock:
+                self.health.add(named.name, time.monotonic())
+            self._publish_statuses([source])
+            if self._is_capturing:
+                self._start_capture(source)
+
+    def remove_source(self, name: str) -> None:
+        with self._changing:
+            source = self._sources[name]
+            source.stop.set()
+            source.abandon("source_lost")
+            source.ring.close("source_lost", keep=0)
+            with self._dispatcher.lock:
+                self.health.remove(name)
+            self._publish_statuses([source])
+            self.control.remove_source(name)
+            with self._dispatcher.lock:
+                self._sources = {key: each for key, each in self._sources.items() if key != name}
+                self._dispatcher.put(Removed(name))
+            self._free_slots.append(source.pipeline.slot)
+
+    def _monitored(self, named: NamedSource) -> MonitoredSource:
+        model, rulebook = self.control.settings.model, self.control.rulebooks[named.name]
+        return MonitoredSource(
+            named,
+            Pipeline(model, self._engine, rulebook, self._free_slots.popleft()),
+            self._dispatcher,
+            self._workers.mark_ready,
+            lambda source: self._publish_statuses([source]),
+        )
+
+    def _start_capture(self, source: MonitoredSource) -> None:
+        work = partial(source.capture.run, source.stop)
+        self._threads.append(self.start_thread(f"capture thread of {source.name}", work))
 
     def add_output(self, output: Output) -> None:
         self._dispatcher.queues.append(OutputQueue(output, self._crash))
@@ -107,8 +150,8 @@ class Daemon:
         self._requests.put(action)
 
     def _apply(self, source: str, model: Model, rulebook: Rulebook) -> None:
-        pipeline = self._sources[self.source_names.index(source)].pipeline
-        pipeline.model, pipeline.rulebook = model, rulebook
+        if monitored := self._sources.get(source):
+            monitored.pipeline.model, monitored.pipeline.rulebook = model, rulebook
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -134,7 +177,7 @@ class Daemon:
 
     @property
     def failed_sources(self) -> list[str]:
-        return [source.name for source in self._sources if source.capture.failed]
+        return [source.name for source in self._sources.values() if source.capture.failed]
 
     @property
     def lingers(self) -> bool:
@@ -153,22 +196,24 @@ class Daemon:
             self._beat()
             self._supervise(may_begin, poll_s=0.05)
             if not self._stopping:
-                for source in self._sources:
-                    self._threads.append(
-                        self.start_thread(
-                            f"capture thread of {source.name}",
-                            partial(source.capture.run, self._stop_capture),
-                        )
-                    )
+                with self._changing:
+                    self._is_capturing = True
+                    for source in self._sources.values():
+                        self._start_capture(source)
                 self._systemd.notify("READY=1")
-            self._supervise(lambda: not stay and self._all_ended(), poll_s=_STATUS_INTERVAL_S)
+            self._supervise(lambda: not stay and self._has_ended(), poll_s=_STATUS_INTERVAL_S)
         finally:
             self._shut_down()
         if self._failure:
             raise StreamsedError(self._failure)
 
+    def _has_ended(self) -> bool:
+        """Without any source, it waits for a phone."""
+        with self._changing:
+            return bool(self._sources) and self._all_ended()
+
     def _all_ended(self) -> bool:
-        return all(source.ended for source in self._sources)
+        return all(source.ended for source in self._sources.values())
 
     def _supervise(self, done: Callable[[], bool], poll_s: float) -> None:
         interval_s = min(_STATUS_INTERVAL_S, self._systemd.watchdog_s / 2 or _STATUS_INTERVAL_S)
@@ -194,13 +239,13 @@ class Daemon:
 
     def _beat(self) -> None:
         self.control.follow_hours()
-        self._publish_statuses(self._sources)
+        self._publish_statuses(sources := list(self._sources.values()))
         for counter, line in _LOSS_LINES.items():
-            lost = {s.name: lost_s for s in self._sources if (lost_s := s.take_lost_s(counter))}
+            lost = {s.name: lost_s for s in sources if (lost_s := s.take_lost_s(counter))}
             if lost:
                 where = next(iter(lost)) if len(lost) == 1 else f"{len(lost)} sources"
                 self._log.write(logging.WARNING, line.format(sum(lost.values()), where))
-        states = Counter(source.capture.state[0] for source in self._sources)
+        states = Counter(source.capture.state[0] for source in sources)
         if (
             summary := ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         ) != self._summary:
@@ -220,6 +265,8 @@ class Daemon:
         alerts = self.control.alerts
         for source in sources:
             with self._dispatcher.lock:
+                if self._sources.get(source.name) is not source:
+                    continue
                 sentences = [problem.sentence for problem in self.problems[:_MAX_PROBLEMS]]
                 view = alerts.view if alerts else View()
                 snoozes_s = view.snoozes_s.get(self.settings.site(source.name), {})
@@ -238,16 +285,16 @@ class Daemon:
 
     def _shut_down(self) -> None:
         self._systemd.notify("STOPPING=1")
-        self._stop_capture.set()
-        for source in self._sources:
+        for source in self._sources.values():
+            source.stop.set()
             source.ring.close("shutdown", keep=2 * self._slice_samples)
         deadline = time.monotonic() + _DRAIN_S
         while not self._all_ended() and not self._failure and time.monotonic() < deadline:
             time.sleep(0.005)
         self._workers.close()
-        for source in self._sources:
+        for source in self._sources.values():
             source.abandon("error" if self._failure else "shutdown")
-        self._publish_statuses(self._sources)
+        self._publish_statuses(list(self._sources.values()))
         self.close_outputs()
         deadline = time.monotonic() + 0.1
         for thread in self._threads:

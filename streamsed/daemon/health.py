@@ -33,9 +33,16 @@ class Health:
         self._sources = {name: _Source(now_s) for name in sources}
         self.lasting: list[Problem] = []  # those that only a restart can end
 
+    def add(self, name: str, now_s: float) -> None:
+        self._sources[name] = _Source(now_s)
+
+    def remove(self, name: str) -> None:
+        del self._sources[name]
+
     def note(self, name: str, cause: str, is_switched_off: bool, now_s: float) -> None:
         """`cause` says why a source cannot be heard, and is empty while it can."""
-        source = self._sources[name]
+        if (source := self._sources.get(name)) is None:
+            return
         source.is_switched_off = is_switched_off
         if cause:
             source.cause = cause

@@ -1,6 +1,7 @@
 """All that the daemon keeps for one source, and the messages that it makes of it."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
@@ -48,6 +49,7 @@ class MonitoredSource:
             named.name, named.source, self.ring, named.silence_s, lambda: on_state(self)
         )
         self.ended = False
+        self.source, self.stop = named.source, threading.Event()
         self._lasted_s: Mapping[str, float] = {}
         self._builder = MessageBuilder(named.name, dispatcher.journal.run)
         self._power_sum, self._power_count = 0.0, 0

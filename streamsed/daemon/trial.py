@@ -19,6 +19,7 @@ from streamsed.alerts.senders.programs import call
 from streamsed.alerts.wording import PageUrls, letter_of
 from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
+from streamsed.audio.sources import browser
 from streamsed.audio.sources.base import record
 from streamsed.audio.sources.choice import open_source
 from streamsed.config.schema import AlertSettings, MqttSettings, SourceSettings
@@ -69,6 +70,8 @@ def _outcome(part: str, trial: Callable[[], str]) -> Outcome:
 def _try_source(name: str, settings: SourceSettings) -> str:
     if settings.input.strip() == "-":
         return "not tried, since it is standard input"
+    if settings.input.strip() == browser.INPUT:
+        return "not tried, since a phone sends only to a running daemon"
     samples = np.concatenate(list(record(open_source(name, settings).source, _LISTENING_S)))
     if settings.silence_s and (fault := DeadInputDetector(_LISTENING_S - 0.5).push(samples)):
         raise StreamsedError(fault)

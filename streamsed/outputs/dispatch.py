@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from streamsed.messages import Edge, Incident, Offset, Onset
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Audio, Item, Output
+from streamsed.plumbing.output import Audio, Item, Output, Removed
 from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class OutputQueue:
             fits = self._audio_in - self._audio_out < _MAX_WAITING_AUDIO_SAMPLES
             self._audio_in += len(item.samples) if fits else 0
             return fits
-        if isinstance(item, Incident):
+        if isinstance(item, Incident | Removed):
             return len(self._waiting) < _MAX_WAITING_EVENTS
         if not isinstance(item, Edge):
             return len(self._waiting) < _MAX_WAITING

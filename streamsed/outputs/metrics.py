@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from streamsed.errors import StreamsedError
 from streamsed.messages import Onset, Status
-from streamsed.plumbing.output import Item, Output
+from streamsed.plumbing.output import Item, Output, Removed
 
 
 class Metrics(Output):
     name = "metrics"
-    takes = (Onset, Status)
+    takes = (Onset, Status, Removed)
 
     def __init__(self, host: str, port: int, dropped_messages: Callable[[], int]) -> None:
         from prometheus_client import (
@@ -49,6 +49,10 @@ class Metrics(Output):
     def send(self, item: Item) -> None:
         if isinstance(item, Onset):
             self._events.labels(item.source, item.label).inc()
+        elif isinstance(item, Removed) and item.source in self._dropped_s:
+            del self._dropped_s[item.source]
+            for gauge in (self._up, self._lag, self._level, self._active):
+                gauge.remove(item.source)
         elif isinstance(item, Status):
             self._healthy.set(not item.problems)
             for label in item.labels:  # a series that began at 1 would show no increase

@@ -17,7 +17,13 @@ class Audio(NamedTuple):
     samples: "Floats"
 
 
-Item = Message | Audio
+class Removed(NamedTuple):
+    """A source is gone for good."""
+
+    source: str
+
+
+Item = Message | Audio | Removed
 
 
 class Failure(NamedTuple):

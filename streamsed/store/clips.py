@@ -77,7 +77,9 @@ class Clips(Output):
         self._recordings[path] = source, round(duration_s * SAMPLE_RATE)
 
     def is_recording(self, path: Path) -> bool:
-        return path in self._recordings
+        """Whether that file may still grow."""
+        growing = (clip.path for clip in self._open.copy().values() if clip.length < self._longest)
+        return path in self._recordings or path in growing
 
     def _record(self, audio: Audio) -> None:
         for path, (source, left) in self._recordings.copy().items():

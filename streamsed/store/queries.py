@@ -27,6 +27,31 @@ class Listening(NamedTuple):
     ended: float
 
 
+class Filter(NamedTuple):
+    """An empty list admits all."""
+
+    since: float
+    until: float
+    labels: Sequence[str]
+    sources: Sequence[str]
+
+    @property
+    def where(self) -> str:
+        among = _among("label", self.labels) + _among("source", self.sources)
+        return f"WHERE started >= ? AND started < ?{among}"
+
+    @property
+    def values(self) -> list[object]:
+        return [self.since, self.until, *self.labels, *self.sources]
+
+    def admits(self, event: Record) -> bool:
+        return (
+            self.since <= event.started < self.until
+            and event.label in (self.labels or [event.label])
+            and event.source in (self.sources or [event.source])
+        )
+
+
 _EVENTS = f"SELECT {', '.join(Record._fields)} FROM events"
 
 
@@ -34,24 +59,16 @@ def read_history(
     path: Path, since: float, until: float, labels: Sequence[str], sources: Sequence[str]
 ) -> Iterator[Record]:
     """The events that started in this time, oldest first. An empty filter admits all."""
-    query = (
-        f"{_EVENTS} WHERE started >= ? AND started < ?"
-        f"{_among('label', labels)}{_among('source', sources)} ORDER BY started"
-    )
-    return map(Record._make, _select(path, query, [since, until, *labels, *sources]))
+    wanted = Filter(since, until, labels, sources)
+    query = f"{_EVENTS} {wanted.where} ORDER BY started"
+    return map(Record._make, _select(path, query, wanted.values))
 
 
-def read_newest(
-    path: Path, before: tuple[float, str], labels: Sequence[str], sources: Sequence[str], most: int
-) -> list[Record]:
-    """The last events before this start and id, newest first."""
-    query = (
-        f"{_EVENTS} WHERE started <= ? AND (started, id) < (?, ?)"
-        f"{_among('label', labels)}{_among('source', sources)} "
-        "ORDER BY started DESC, id DESC LIMIT ?"
-    )
-    values = [before[0], *before, *labels, *sources, most]
-    return list(map(Record._make, _select(path, query, values)))
+def read_newest(path: Path, wanted: Filter, most: int) -> tuple[int, list[Record]]:
+    """How many events there are, and the last of them, newest first."""
+    ((count,),) = _select(path, f"SELECT count(*) FROM events {wanted.where}", wanted.values)
+    query = f"{_EVENTS} {wanted.where} ORDER BY started DESC, id DESC LIMIT ?"
+    return count, list(map(Record._make, _select(path, query, [*wanted.values, most])))
 
 
 def read_event(path: Path, event: str) -> Record | None:

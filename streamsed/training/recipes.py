@@ -75,6 +75,7 @@ class LabelSettings(Settings, frozen=True):
 
 class Teachers(Settings, frozen=True):
     yamnet: str = ""  # the path of its TFLite file
+    earlier_model: str = ""  # its folder
 
 
 class SceneTraining(Settings, frozen=True):

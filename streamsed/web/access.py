@@ -1,20 +1,25 @@
 """Who may ask: no foreign host name, no other site, and nobody without the password."""
 
 import hmac
+import ipaddress
 import math
 import time
-from collections.abc import Container
 from urllib.parse import quote
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from streamsed.audio.sources.browser import MAX_PIECE_BYTES
 from streamsed.errors import UsageError
 from streamsed.plumbing.urls import split_url
+from streamsed.web.address import Address
+from streamsed.web.devices import Devices
+from streamsed.web.rendering import path_and_query
 
 _MAX_BODY_BYTES = 8192
+_OPEN_PATHS = ("/login", "/microphone", "/microphone/audio")  # a microphone has its own key
 _FREE_GUESSES = 3
 _LONGEST_WAIT_S = 60
 _HEADERS = {
@@ -52,10 +57,10 @@ class Password:
 
 
 class Access:
-    def __init__(
-        self, app: ASGIApp, names: Container[str], public: str | None, locked: bool
-    ) -> None:
-        self._app, self._names, self._public, self._locked = app, names, public, locked
+    """With `devices`, only those that are signed in may see anything of the home."""
+
+    def __init__(self, app: ASGIApp, address: Address, devices: Devices | None) -> None:
+        self._app, self._address, self._devices = app, address, devices
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -69,31 +74,41 @@ class Access:
 
     def _refusal(self, request: Request) -> Response | None:
         headers, reads = request.headers, request.method in ("GET", "HEAD")
-        if not self._is_ours(headers.get("host", ""), request.scope["server"][0]):
+        if not self._is_ours(headers.get("host", "")):
             return PlainTextResponse("This is not that host. To use that name, set web.url.", 400)
-        own_origins = (self._public, *(f"{s}://{headers['host']}" for s in ("http", "https")))
-        foreign = headers.get("sec-fetch-site", "none") not in ("same-origin", "none") or (
-            "origin" in headers and headers["origin"] not in own_origins
-        )
         path = request.scope["path"]
         has_key = path.startswith("/acknowledge/")  # which is all the proof that it needs
+        is_public = has_key or path.startswith(("/static/", "/trust"))
+        if self._address.has_tls and request.url.scheme == "http" and not is_public:
+            return RedirectResponse(request.url.replace(scheme="https"), 307)
         # A link in a notification comes from another site, and only shows a page.
-        if foreign and not has_key and not (reads and headers.get("sec-fetch-dest") == "document"):
+        is_link = reads and headers.get("sec-fetch-dest") == "document"
+        if self._is_foreign(headers) and not has_key and not is_link:
             return PlainTextResponse("Requests from other sites are refused.", 403)
-        length = headers.get("content-length", "0")
-        if "transfer-encoding" in headers or int(length) > _MAX_BODY_BYTES:
-            return PlainTextResponse("That is more than any form here sends.", 413)
-        is_open = has_key or path == "/login" or path.startswith("/static/")
-        if self._locked and not is_open and not request.session.get("known"):
-            if reads and "text/html" in headers.get("accept", ""):
-                return RedirectResponse(f"/login?next={quote(path)}", 303)
-            return PlainTextResponse("Log in first, at /login.", 401)
-        return None
+        most_bytes = MAX_PIECE_BYTES if path == "/microphone/audio" else _MAX_BODY_BYTES
+        if "transfer-encoding" in headers or int(headers.get("content-length", "0")) > most_bytes:
+            return PlainTextResponse("That is more than any page here sends.", 413)
+        if self._devices is None or is_public or path in _OPEN_PATHS:
+            return None
+        if self._devices.is_signed_in(request.session.get("login", "")):
+            return None
+        if reads and "text/html" in headers.get("accept", ""):
+            return RedirectResponse(f"/login?next={quote(path_and_query(request))}", 303)
+        return PlainTextResponse("Sign in first, at /login.", 401)
 
-    def _is_ours(self, host: str, own_address: str) -> bool:
-        """A site can point its own name at this machine, and then counts as the same origin."""
+    def _is_foreign(self, headers: Headers) -> bool:
+        own = (self._address.public, *(f"{s}://{headers['host']}" for s in ("http", "https")))
+        return headers.get("sec-fetch-site", "none") not in ("same-origin", "none") or (
+            "origin" in headers and headers["origin"] not in own
+        )
+
+    def _is_ours(self, host: str) -> bool:
+        """A site can point its own name at this machine, and then counts as the same origin.
+
+        It cannot do that with a number, which may be that of a container's host.
+        """
         try:
             name = split_url(f"http://{host}").hostname or ""
-        except UsageError:
+            return name in self._address.names or bool(ipaddress.ip_address(name))
+        except (UsageError, ValueError):
             return False
-        return name == own_address or name in self._names

@@ -1,67 +1,45 @@
-"""The routes. Every button is a plain form, so the page works without its script too."""
+"""The routes for events. Every button is a plain form, so they work without the script too."""
 
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable
-from datetime import date, datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlencode
 
-import jinja2
-import soundfile
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.responses import FileResponse, Response
+from starlette.routing import BaseRoute, Route
 
 from streamsed.audio.files import read_file
-from streamsed.config.hours import local_time, spoken_duration
-from streamsed.errors import StreamsedError
-from streamsed.messages import iso_time, unix_time
-from streamsed.plumbing.names import sound_in_rooms, spoken
-from streamsed.store.clips import MISSED_S
-from streamsed.web.access import Password
-from streamsed.web.actions import ORDINARY_S, Actions, Form
+from streamsed.config.hours import local_time
+from streamsed.store.queries import Filter
+from streamsed.web.actions import Actions, Form
 from streamsed.web.answering import Answering
+from streamsed.web.rendering import Act, Renderer, posted
 from streamsed.web.spectrogram import spectrogram_png
 from streamsed.web.timeline import Entry
 
-_PAGE_EVENTS = 20
-_OWN_PATH = re.compile(r"/(\w[\w/]*)?(\?[\w%&=.+~-]*)?", re.ASCII)
+_PAGE_EVENTS, _PAGE_REVIEWS = 50, 20
+_MOST_SKIPPED = 20_000
+_NIGHT_HOURS = 22, 8
 
 
 class Pages:
-    def __init__(self, actions: Actions, password: Password | None, is_temporary: bool) -> None:
-        self._actions, self._password, self._is_temporary = actions, password, is_temporary
+    def __init__(self, actions: Actions, renderer: Renderer) -> None:
+        self._actions, self._renderer, self._render = actions, renderer, renderer.page
         self._timeline, self._control = actions.timeline, actions.control
         assert self._control.alerts
         self._answering = Answering(self._control.alerts, actions.source)
-        self._templates = jinja2.Environment(
-            loader=jinja2.PackageLoader("streamsed.web"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._templates.filters |= {
-            "spoken": spoken,
-            "clock": self._clock,
-            "iso": iso_time,
-            "unix": unix_time,
-            "what": lambda incident: sound_in_rooms(incident.label, incident.sources),
-            "duration": spoken_duration,
-        }
 
     def routes(self) -> list[BaseRoute]:
         actions, answering = self._actions, self._answering
         on_events = actions.review, actions.undo, actions.delete, answering.snooze
         others = answering.wake, actions.switch_clips, actions.record_ordinary, actions.learn
-        posts: dict[str, Callable[[Request, Form], str | None]] = {
+        posts: dict[str, Act] = {
             **{f"/events/{{id}}/{act.__name__}": partial(self._on_event, act) for act in on_events},
             **{f"/{act.__name__}": partial(_plainly, act) for act in (*others, actions.go_back)},
             "/events/{id}/acknowledge": answering.acknowledge,
@@ -70,49 +48,67 @@ class Pages:
         return [
             Route("/", self._events),
             Route("/reviews", self._reviews),
-            Route("/login", self._login, methods=["GET", "POST"]),
             Route("/events/{id}", self._event),
             Route("/events/{id}/snooze", self._ask_of_snooze),
             Route("/acknowledge/{key}", self._acknowledge, methods=["GET", "POST"]),
             Route("/events/{id}/audio.wav", self._audio),
             Route("/events/{id}/spectrogram.png", self._spectrogram),
-            *(Route(path, self._posted(act), methods=["POST"]) for path, act in posts.items()),
-            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            *(Route(path, posted(act), methods=["POST"]) for path, act in posts.items()),
         ]
 
-    def problem(self, request: Request, error: Exception) -> Response:
-        code, text = 400, str(error)
-        if isinstance(error, HTTPException):
-            code, text = error.status_code, error.detail
-        elif isinstance(error, OSError | soundfile.SoundFileError):
-            code, text = 500, "The clips cannot be read or written; check the disk's free space."
-        return HTMLResponse(self._templates.get_template("problem.html").render(text=text), code)
-
     def _events(self, request: Request) -> Response:
-        chosen = {name: request.query_params.get(name, "") for name in ("label", "source", "day")}
+        query = request.query_params
+        chosen = {name: query.get(name, "") for name in ("label", "source", "from", "to")}
         labels, sources = ([chosen[name]] if chosen[name] else [] for name in ("label", "source"))
-        before = self._before(request, chosen["day"])
-        entries = self._timeline.newest(before, labels, sources, _PAGE_EVENTS + 1)
-        older = None
-        if len(entries) > _PAGE_EVENTS:
-            last = entries[_PAGE_EVENTS - 1].event
-            older = "/?" + urlencode(chosen | {"before": f"{last.started!r}_{last.id}"})
+        since, until = self._time(chosen["from"], -math.inf), self._time(chosen["to"], math.inf)
+        skip = min(_number(query.get("skip", "")), _MOST_SKIPPED)
+        # Later pages are counted from the first one's newest event, so that none shifts.
+        newest_s = _number(query.get("newest", "")) or math.inf
+        wanted = Filter(since, min(until, newest_s), labels, sources)
+        count, events = self._timeline.newest(wanted, skip + _PAGE_EVENTS)
+        kept = {name: value for name, value in chosen.items() if value}
+
+        def link(skip: int) -> str:
+            place = {"newest": math.floor(events[0].started) + 1, "skip": skip} if skip > 0 else {}
+            return f"/?{urlencode(kept | place)}"
+
         return self._render(
-            request, "events", entries=entries[:_PAGE_EVENTS], older=older, chosen=chosen
+            request,
+            "events",
+            entries=[self._timeline.entry(event) for event in events[skip:]],
+            count=count,
+            skip=skip,
+            older=link(skip + _PAGE_EVENTS) if events and skip + _PAGE_EVENTS < count else None,
+            newer=link(skip - _PAGE_EVENTS if events else 0) if skip else None,
+            chosen=chosen,
+            ranges={name: f"/?{urlencode(kept | span)}" for name, span in self._ranges().items()},
         )
 
-    def _before(self, request: Request, day: str) -> tuple[float, str]:
+    def _time(self, text: str, default: float) -> float:
         try:
-            if position := request.query_params.get("before"):
-                started, _, event = position.partition("_")
-                return float(started), event
-            if not day:
-                return math.inf, ""
-            after = date.fromisoformat(day) + timedelta(days=1)
+            then = datetime.fromisoformat(text) if text else None
             zone = self._control.settings.config.zone
-            return datetime.combine(after, datetime.min.time(), zone).timestamp(), ""
+            return then.replace(tzinfo=then.tzinfo or zone).timestamp() if then else default
         except (ValueError, OverflowError):
-            raise HTTPException(400, "That is no date; write one like 2026-03-01.") from None
+            raise HTTPException(400, "That is no time; write one like 2026-03-01T22:00.") from None
+
+    def _ranges(self) -> dict[str, dict[str, str]]:
+        now = local_time(time.time(), self._control.settings.config.zone)
+        today = datetime.combine(now.date(), datetime.min.time())
+        dusk, dawn = (today + timedelta(hours=hour) for hour in _NIGHT_HOURS)
+        spans = {
+            "Last night": (dusk - timedelta(days=1), dawn),
+            "Today": (today, None),
+            "7 days": (today - timedelta(days=6), None),
+            "All": (None, None),
+        }
+        return {
+            name: {
+                end: f"{moment:%Y-%m-%dT%H:%M}" if moment else ""
+                for end, moment in zip(("from", "to"), span, strict=True)
+            }
+            for name, span in spans.items()
+        }
 
     def _event(self, request: Request) -> Response:
         entry = self._entry(request)
@@ -125,14 +121,12 @@ class Pages:
         return self._render(request, "snooze", entry=entry, snooze=self._answering.snooze_of(entry))
 
     def _acknowledge(self, request: Request) -> Response:
-        """It needs no login, so it shows nothing else."""
-        template = self._templates.get_template("acknowledge.html")
-        return HTMLResponse(template.render(incident=self._answering.by_key(request)))
+        return self._renderer.open_page("acknowledge", incident=self._answering.by_key(request))
 
     def _reviews(self, request: Request) -> Response:
-        reviews, skipped = self._timeline.reviews.all()[::-1], request.query_params.get("skip", "")
-        first = int(skipped) if re.fullmatch("[0-9]{1,9}", skipped) else 0
-        end = first + _PAGE_EVENTS
+        reviews = self._timeline.reviews.all()[::-1]
+        first = _number(request.query_params.get("skip", ""))
+        end = first + _PAGE_REVIEWS
         return self._render(
             request,
             "reviews",
@@ -153,30 +147,6 @@ class Pages:
         )
         return Response(picture, media_type="image/png")
 
-    async def _login(self, request: Request) -> Response:
-        target, code = _own_path(request.query_params.get("next", "")), 200
-        if self._password is None:
-            return RedirectResponse(target, 303)
-        if request.method == "POST":
-            guess = (await _form(request)).get("password", "")
-            code = 429 if self._password.wait_s else 401
-            if self._password.accepts(guess):
-                request.session["known"] = True
-                return RedirectResponse(target, 303)
-        wait_s = self._password.wait_s
-        page = self._templates.get_template("login.html").render(code=code, wait_s=wait_s)
-        return HTMLResponse(page, code, {"Retry-After": str(wait_s)} if code == 429 else None)
-
-    def _posted(
-        self, act: Callable[[Request, Form], str | None]
-    ) -> Callable[[Request], Awaitable[Response]]:
-        async def respond(request: Request) -> Response:
-            form = await _form(request)
-            target = await run_in_threadpool(act, request, form)
-            return RedirectResponse(target or _own_path(form.get("next", "")), 303)
-
-        return respond
-
     def _on_event(
         self, act: Callable[[Entry, Form], str | None], request: Request, form: Form
     ) -> str | None:
@@ -193,48 +163,10 @@ class Pages:
             return path
         raise HTTPException(404, "This event has no clip.")
 
-    def _render(self, request: Request, name: str, **own: Any) -> Response:
-        settings, query = self._control.settings, request.url.query
-        statuses, latest = self._timeline.statuses.copy(), self._timeline.latest
-        page = self._templates.get_template(f"{name}.html").render(
-            own,
-            page=name,
-            here=_own_path(f"{request.url.path}?{query}" if query else request.url.path),
-            control=self._control,
-            statuses=statuses,
-            problems=latest.problems if latest else [],
-            view=self._answering.alerts.view,
-            sites=self._answering.alerts.sites,
-            labels=self._actions.known_labels(),
-            urgent=settings.model.spec.urgent,
-            clips=self._actions.clips,
-            clip_settings=settings.config.clips,
-            is_temporary=self._is_temporary,
-            missed_s=MISSED_S,
-            ordinary_s=ORDINARY_S,
-        )
-        return HTMLResponse(page)
-
-    def _clock(self, unix_s: float) -> str:
-        then, now = (
-            local_time(t, self._control.settings.config.zone) for t in (unix_s, time.time())
-        )
-        day = f"{then:%a} {then.day} {then:%b}" + ("" if then.year == now.year else f" {then.year}")
-        return f"{'Today' if then.date() == now.date() else day}, {then:%H:%M:%S}"
-
 
 def _plainly(act: Callable[[Form], None], _: Request, form: Form) -> None:
     act(form)
 
 
-async def _form(request: Request) -> Form:
-    async with request.form(max_files=0) as form:
-        return {name: str(value) for name, value in form.items()}
-
-
-def _own_path(target: str) -> str:
-    """A link must not be able to send someone on to another site."""
-    return target if _OWN_PATH.fullmatch(target) else "/"
-
-
-PROBLEMS = (HTTPException, StreamsedError, OSError, soundfile.SoundFileError)
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch("[0-9]{1,12}", text) else 0

@@ -1,15 +1,14 @@
 """Events as the page shows them: from the history and from memory, with their clips and reviews."""
 
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from streamsed.errors import StreamsedError
 from streamsed.messages import Edge, Offset, Status, iso_time, unix_time
-from streamsed.plumbing.output import Item, Output
+from streamsed.plumbing.output import Item, Output, Removed
 from streamsed.store.clips import clip_name
-from streamsed.store.queries import Record, read_event, read_newest
+from streamsed.store.queries import Filter, Record, read_event, read_newest
 from streamsed.store.reviews import Review, Reviews
 
 _MAX_RECENT = 1000
@@ -25,7 +24,7 @@ class Timeline(Output):
     """As an output it only keeps the latest messages. Any thread may read it."""
 
     name = "review page"
-    takes = (Edge, Status)
+    takes = (Edge, Status, Removed)
 
     def __init__(self, history: Path | None, clips: Path, reviews: Reviews) -> None:
         self._history, self._clips, self.reviews = history, clips, reviews
@@ -38,6 +37,8 @@ class Timeline(Output):
             self.statuses[item.source] = self.latest = item
             for onset in item.active:
                 self._keep(onset, onset.onset + item.lasted_s.get(onset.label, 0))
+        elif isinstance(item, Removed):
+            self.statuses.pop(item.source, None)
         elif isinstance(item, Edge):
             self._keep(item, item.offset if isinstance(item, Offset) else item.detected_at)
 
@@ -55,24 +56,19 @@ class Timeline(Output):
         if len(self._recent) > _MAX_RECENT:
             del self._recent[next(iter(self._recent))]
 
-    def newest(
-        self, before: tuple[float, str], labels: Sequence[str], sources: Sequence[str], most: int
-    ) -> list[Entry]:
-        events = {}
+    def newest(self, wanted: Filter, most: int) -> tuple[int, list[Record]]:
+        """How many events there are, and the last of them."""
+        count, stored = 0, list[Record]()
         with contextlib.suppress(StreamsedError):  # the history's own output reports that
             if self._history:
-                events = {
-                    e.id: e for e in read_newest(self._history, before, labels, sources, most)
-                }
-        events |= {
-            event.id: event
-            for event in self._recent.copy().values()
-            if (event.started, event.id) < before
-            and event.label in (labels or [event.label])
-            and event.source in (sources or [event.source])
-        }
+                count, stored = read_newest(self._history, wanted, most)
+        recent = filter(wanted.admits, self._recent.copy().values())
+        events = {event.id: event for event in (*stored, *recent)}
         ordered = sorted(events.values(), key=lambda event: (event.started, event.id), reverse=True)
-        return [self._entry(event, self.reviews.get(event.id)) for event in ordered[:most]]
+        return max(count, len(events)), ordered[:most]
+
+    def entry(self, event: Record) -> Entry:
+        return self._entry(event, self.reviews.get(event.id))
 
     def get(self, event_id: str) -> Entry | None:
         event, review = self._recent.get(event_id), self.reviews.get(event_id)

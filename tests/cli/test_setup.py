@@ -22,7 +22,22 @@ def test_a_newcomer_gets_a_tested_alert_and_a_configuration(processes, pulse, re
         env=pulse.environment | {"no_proxy": "*"},
     )
     before = ["n", out, "99", "1", "a/b", "Küche", "smok", "Smoke alarm, knock", "y"]
-    after = ["y", "2", "nosuch://hunter2", "2", phone, "", "y", "y", "y"]
+    after = [
+        "y",
+        "y",
+        "hunter2",
+        "hunter3",
+        "hunter2",
+        "hunter2",
+        "2",
+        "nosuch://hunter2",
+        "2",
+        phone,
+        "",
+        "y",
+        "y",
+        "y",
+    ]
     after += ["2", phone + "b", "", "y", receiver.url]
     setup.stdin.write("".join(f"{line}\n" for line in before + after).encode())
     setup.stdin.flush()
@@ -37,6 +52,8 @@ def test_a_newcomer_gets_a_tested_alert_and_a_configuration(processes, pulse, re
     assert config.alerts["phone"].until_acknowledged and "Mute your phone" in setup.log()
     assert config.alerts["second_person"].unacknowledged_after_s == 120
     assert config.clips.enabled and out.stat().st_mode & 0o077 == 0
+    assert (config.web.bind, config.web.password) == ("0.0.0.0:8556", "hunter2")
+    assert config.web.url in setup.log() and "\u2588" in setup.log()
     assert taken.read_text() == "# mine"
 
 

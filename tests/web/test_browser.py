@@ -33,8 +33,8 @@ def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):
     page.get_by_role("button", name="Switch clips on").click()
     expect(page.get_by_role("button", name="Switch clips off")).to_be_visible()
     daemon.feed(sounds.pcm(sounds.scene(13, (2, sounds.pulses(3)))))
-    expect(page.get_by_role("heading", name="Smoke alarm in hall")).to_be_visible()
-    expect(page.get_by_text("Sounding now")).to_be_hidden()
+    page.locator("summary", has_text="Smoke alarm in hall").click()
+    expect(page.get_by_text("Sounding now")).to_have_count(0)
     played = "async a => { await a.play(); a.pause(); return a.duration }"
     assert page.locator("audio").evaluate(played) == pytest.approx(6, abs=1)
     until(lambda: page.locator("figure img").evaluate("image => image.naturalWidth"))
@@ -52,8 +52,18 @@ def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):
     page.keyboard.press("Enter")
     expect(page.locator(".verdict")).to_have_text("That was: Toy")
 
+    place = page.get_by_role("button", name="Undo").bounding_box()
+    daemon.hear(sounds.scene(13, (2, sounds.pulses(3))))
+    expect(page.locator("#count")).to_have_text("2 events")
+    assert page.get_by_role("button", name="Undo").bounding_box() == place
+    page.locator("summary", has_text="Smoke alarm in hall").click()
+    expect(page.locator("#timeline > li")).to_have_count(2)
+
+    page.evaluate("document.documentElement.style.fontSize = '200%'")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
     daemon.kill()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.locator("#state-1")).to_have_text("hall Unknown", use_inner_text=True)
 
 
 def test_a_second_tap_on_acknowledge_does_no_harm(processes, page):

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sqlite3
+from datetime import UTC, datetime
 
 import pytest
 
@@ -18,6 +19,10 @@ ALARM = sounds.scene(13, (2, sounds.pulses(3)))
 
 def listed(answer):
     return re.findall(r'id="event-(\w+)"', answer.text)
+
+
+def link(answer, name):
+    return re.search(f'id="{name}"[^>]*href="([^"]+)"', answer.text)[1].replace("&amp;", "&")
 
 
 def test_nothing_is_stored_until_clips_are_switched_on_and_that_lasts(processes):
@@ -62,9 +67,10 @@ def test_foreign_requests_are_refused_and_names_stay_text(processes):
     daemon = with_page(processes, config="clips.enabled = true")
     event = daemon.hear(ALARM)
     review = f"/events/{event}/review", {"verdict": "wrong"}
-    for host in ("evil.example", "127.0.0.1.evil.example", "192.0.2.1", "["):
+    for host in ("evil.example", "127.0.0.1.evil.example", "["):
         assert daemon.ask("/", Host=host).status == 400
-    assert daemon.ask("/", Host="localhost:1").status == 200
+    for host in ("localhost:1", "192.0.2.1:8556", "[::1]"):  # as a container's host has it
+        assert daemon.ask("/", Host=host).status == 200
     for foreign in (
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "null"},
@@ -89,7 +95,7 @@ def test_foreign_requests_are_refused_and_names_stay_text(processes):
     refused = daemon.ask(review[0], {"verdict": "other", "new_label": "<i>"})
     for answer in (refused, daemon.ask("/"), daemon.ask("/?label=%22%3E%3Ci%3E")):
         assert "&lt;i&gt;" in answer.text and "<i>" not in answer.text
-    assert refused.status == daemon.ask("/?day=soon").status == 400
+    assert refused.status == daemon.ask("/?from=soon").status == 400
     assert "Traceback" not in daemon.log()
 
 
@@ -110,7 +116,9 @@ def test_a_wrong_address_is_refused(tmp_path, flag, config, message):
 def test_a_password_guards_everything_slows_guessing_and_outlasts_a_restart(processes):
     config = 'web.password = "hünter2"'
     daemon = with_page(processes, config=config)
-    assert daemon.ask("/", Accept="text/html").headers["Location"] == "/login?next=/"
+    bookmark = "/?label=knock&from=2026-03-01T22%3A00"
+    login = daemon.ask(bookmark, Accept="text/html").headers["Location"]
+    assert daemon.ask(login, {"password": "hünter2"}).headers["Location"] == bookmark
     assert daemon.ask("/learn", {}).status == daemon.ask("/events/0/audio.wav").status == 401
     cookie = daemon.ask("/login", {"password": "hünter2"}).headers["Set-Cookie"].split(";")[0]
     guesses = [daemon.ask("/login", {"password": number}).status for number in range(50)]
@@ -128,15 +136,18 @@ def test_a_password_guards_everything_slows_guessing_and_outlasts_a_restart(proc
 def test_a_long_history_is_paged_and_filtered_without_a_gap(processes):
     daemon = with_page(processes, config='timezone = "UTC"')
     rows = [
-        (f"{n:016x}", "r", "hall", "knock" if n % 2500 else "siren", 4e9 + n // 5000 * 86_400)
+        (f"{n:016x}", "r", "hall", "knock" if n % 1250 else "siren", 4e9 + n // 5000 * 86_400)
         for n in range(100_000)
     ]
     with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
         connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, 1, 1, 'ended', 0)", rows)
     first = daemon.ask("/?label=siren")
-    older = re.search(r'id="older"[^>]*href="([^"]+)"', first.text)[1].replace("&amp;", "&")
-    assert listed(first) + listed(daemon.ask(older)) == [row[0] for row in rows[::2500]][::-1]
-    assert listed(daemon.ask("/?day=2096-10-02"))[0] == rows[4999][0]
+    second = daemon.ask(link(first, "older"))
+    assert listed(first) + listed(second) == [row[0] for row in rows[::1250]][::-1]
+    assert "51 to 80 of 80 events" in second.text and 'id="older"' not in second.text
+    assert listed(daemon.ask(link(second, "newer"))) == listed(first)
+    day = daemon.ask("/?from=2096-10-03T07:00&to=2096-10-03T07:10")
+    assert listed(day)[0] == rows[9999][0] and "of 5000 events" in day.text
     assert not listed(daemon.ask("/?source=yard"))
 
 
@@ -201,3 +212,9 @@ def test_a_replay_stays_for_its_page_and_leaves_nothing(
     daemon.terminate()
     assert daemon.wait(PATIENCE_S) == 0
     assert not list(scratch.rglob("*.wav")) and not data_folder().exists()
+
+
+def test_a_label_outside_its_hours_is_shown_as_paused(processes):
+    hour = (datetime.now(UTC).hour + 6) % 23
+    config = f'timezone = "UTC"\nrules.knock.hours = ["{hour:02}:00-{hour + 1:02}:00"]'
+    assert "Paused, outside its hours: knock." in with_page(processes, config=config).ask("/").text

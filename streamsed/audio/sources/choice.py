@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamsed.audio.sources import browser
 from streamsed.audio.sources.base import Source
 from streamsed.audio.sources.microphone import Microphone
 from streamsed.audio.sources.pipe import Pipe
@@ -68,11 +69,17 @@ def _natural_name(address: str) -> str:
     return address.removeprefix("mic:") or "mic" if address.startswith("mic") else "unnamed"
 
 
+def browser_source(name: str) -> NamedSource:
+    return open_source(name, SourceSettings(input=browser.INPUT))
+
+
 def open_source(name: str, settings: SourceSettings) -> NamedSource:
     address = settings.input.strip()
     source: Source
     if address == "mic" or address.startswith("mic:"):
         source = Microphone(address[4:], settings.channel, actual_rate=settings.actual_sample_rate)
+    elif address == browser.INPUT:
+        source = browser.Browser()
     elif address == "-":
         source = Pipe(raw_format(settings), settings.channel)
     elif address.partition("://")[0].lower() in PORTS:

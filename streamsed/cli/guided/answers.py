@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from streamsed.config.schema import VERSION
+from streamsed.web.address import network_host
 
 
 @dataclass
@@ -18,6 +19,11 @@ class Answers:
     until_acknowledged: bool = False
     second_person: str = ""
     has_page: bool = False
+    password: str = ""  # of the page, if other devices may reach it
+
+
+def page_url() -> str:
+    return f"https://{network_host()}:8556"
 
 
 def as_toml(answers: Answers) -> str:
@@ -35,6 +41,9 @@ def as_toml(answers: Answers) -> str:
             answers.clips or answers.has_page,
         )
     )
+    page = f'{no_page}bind = "127.0.0.1:8556"'
+    if answers.password:
+        page = f'bind = "0.0.0.0:8556"\npassword = {_text(answers.password)}\nurl = "{page_url()}"'
     return f"""\
 # Written by `streamsed setup`. Its addresses are secrets: keep this file to yourself.
 # `streamsed check --config FILE` tries it, and `streamsed listen --config FILE` runs it.
@@ -68,9 +77,9 @@ input = {_text(answers.address)}
 [clips]
 enabled = {json.dumps(answers.clips)}
 
-# The review page. For a phone, bind to "0.0.0.0:8556", and set `password` and `url`.
+# The page. For other devices it needs bind = "0.0.0.0:8556", a `password` and its `url`.
 [web]
-{no_page}bind = "127.0.0.1:8556"
+{page}
 """
 
 

@@ -20,7 +20,7 @@ from streamsed.audio.sources.base import Source, record
 from streamsed.audio.sources.choice import open_source
 from streamsed.audio.sources.microphone import input_devices
 from streamsed.audio.sources.portaudio import import_sounddevice
-from streamsed.cli.guided.answers import Answers, as_toml
+from streamsed.cli.guided.answers import Answers, as_toml, page_url
 from streamsed.cli.recording import record_examples
 from streamsed.config.paths import data_folder
 from streamsed.config.schema import AlertSettings, Compute, SourceSettings
@@ -35,6 +35,7 @@ from streamsed.plumbing.http import check_http_url
 from streamsed.plumbing.names import check_name, split_labels, spoken
 from streamsed.teaching.teach import Home, teach
 from streamsed.units import Floats
+from streamsed.web.address import qr_lines
 
 log = logging.getLogger(__name__)
 
@@ -65,14 +66,18 @@ def run_setup(out: Path, model: str) -> None:
         print("Clips keep up to 30 s of each event, speech included, on this machine. With them")
         print("you can look at each event on the review page, and correct mistakes.")
         answers.clips = typer.confirm("Keep clips?", False)
-        print("\n4. Your phone")
+        print("\n4. Spare phones and tablets")
+        print("In a browser, they can be microphones for other rooms, and displays for alarms.")
+        if typer.confirm("Open the page to your home network, with a password?", False):
+            answers.password = _until_it_works(_choose_password)
+        print("\n5. Your phone")
         urgent = bool({*answers.labels} & {*load_model(answers.model).spec.urgent})
         answers.notify = _until_it_works(partial(_choose_phone, "your", urgent))
         if not answers.notify:
             print("Nobody will be told of anything until you add an alert.")
         elif urgent:
             _choose_persistence(answers)
-        print("\n5. A heartbeat")
+        print("\n6. A heartbeat")
         print("A dead machine sends no alert. A monitor such as healthchecks.io can tell you, if")
         print("streamsed fetches its address every minute.")
         answers.heartbeat = _until_it_works(_choose_heartbeat)
@@ -82,7 +87,11 @@ def run_setup(out: Path, model: str) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     replace_file(out, as_toml(answers).encode(), private=True)
     print(printable(f"Wrote {out}. Start with: streamsed listen --config {shlex.quote(str(out))}"))
-    if answers.clips or answers.has_page:
+    if answers.password:
+        print(f"Then scan this with a phone, or open {(url := page_url())} on it.")
+        print(*qr_lines(url), sep="\n")
+        print("Its browser will warn of the certificate. Go on: the page explains that.")
+    elif answers.clips or answers.has_page:
         print("The review page is then at http://127.0.0.1:8556")
 
 
@@ -199,12 +208,13 @@ def _choose_persistence(answers: Answers) -> None:
         print(
             "With this service, you acknowledge an alarm on the review page or in Home Assistant."
         )
-        print("docs/review.md says how to reach the page from a phone.")
+        if not answers.password:
+            print("docs/devices.md says how to reach the page from a phone.")
         answers.has_page = True
     else:
         print("An alarm's notification has a button with which to acknowledge it.")
     answers.until_acknowledged = typer.confirm(
-        "Repeat an alarm until someone does so?", not answers.has_page
+        "Repeat an alarm until someone does so?", bool(answers.password) or not answers.has_page
     )
     if typer.confirm("Alert a second person if nobody has after two minutes?", False):
         answers.second_person = _until_it_works(partial(_choose_phone, "their", True))
@@ -241,6 +251,13 @@ def _choose_phone(whose: str, urgent: bool) -> str:
         print("On an iPhone, ntfy cannot pass the mute switch; Pushover's critical alerts can.")
         if not typer.confirm("Send another?", True):
             raise StreamsedError("choose another service, or none for now")
+
+
+def _choose_password() -> str:
+    password = _secret("The page's password (not shown as you type)")
+    if not password or password != _secret("The same again"):
+        raise UsageError("the two differ, or are empty; type them again")
+    return password
 
 
 def _choose_heartbeat() -> str:

@@ -15,7 +15,7 @@ from streamsed.outputs.mqtt.events import EventSender, details
 from streamsed.outputs.mqtt.incident import DaemonEntities
 from streamsed.outputs.mqtt.topics import SourceTopics, SwitchState, device_prefix, slug
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Failure, Item, Output
+from streamsed.plumbing.output import Failure, Item, Output, Removed
 from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Mqtt(Output):
     """Keeps what should be retained, and sends it again whenever the broker may have lost it."""
 
     name = "MQTT"
-    takes = (Edge, Incident, Status)
+    takes = (Edge, Incident, Status, Removed)
     tick_s = 0.5
 
     def __init__(
@@ -50,16 +50,15 @@ class Mqtt(Output):
         self._root = f"{settings.topic_prefix}/{slug(settings.node)}"
         self._availability = f"{self._root}/availability"
         prefix = settings.discovery_prefix
-        self._topics = {
-            source: SourceTopics(
-                self._root, settings.node, source if live else f"replay_{source}", prefix
-            )
-            for source in sources
-        }
+        self._live = live
+        self._topics: dict[str, SourceTopics] = {}
+        self._event_topics: dict[str, str] = {}
+        self._level_at: dict[str, float] = {}
+        for source in sources:
+            self._add(source)
         self._retained: dict[str, str] = {self._availability: "online"}
         # Each source's labels, and their topics.
         self._entities: dict[str, tuple[list[str], set[str]]] = {}
-        self._level_at = dict.fromkeys(sources, -math.inf)
         self._log = RateLimitedLog(log)
         self._own = DaemonEntities(self._root, settings.node, prefix)
         self._acknowledge = acknowledge
@@ -70,14 +69,29 @@ class Mqtt(Output):
         for topic, config in self._own.discovery(settings.control).items():
             self._retained[topic] = json.dumps(config)
         self._retained |= self._own.states()
-        self._events = EventSender(
-            self._connection,
-            journal,
-            {source: topics.event for source, topics in self._topics.items()},
-        )
+        self._events = EventSender(self._connection, journal, self._event_topics)
         self._connection.start(
             self._availability, [f"{prefix}/status", f"{prefix}/+/+/+/config", f"{self._root}/#"]
         )
+
+    def _add(self, source: str) -> SourceTopics:
+        name, settings = source if self._live else f"replay_{source}", self._settings
+        topics = SourceTopics(self._root, settings.node, name, settings.discovery_prefix)
+        self._topics[source], self._event_topics[source] = topics, topics.event
+        self._level_at[source] = -math.inf
+        return topics
+
+    def _remove(self, source: str) -> None:
+        if topics := self._topics.pop(source, None):
+            del self._event_topics[source]
+            _, own = self._entities.pop(source, (None, set()))
+            self._clear(own | {t for t in self._retained if t.startswith(f"{topics.root}/")})
+
+    def _clear(self, topics: set[str]) -> None:
+        # An entity goes before its topics, or Home Assistant warns of their empty payloads.
+        for topic in sorted(topics, key=lambda topic: not topic.endswith("/config")):
+            self._retained.pop(topic, None)
+            self._connection.publish(topic, "", retain=True)
 
     @property
     def connected(self) -> bool:
@@ -101,9 +115,11 @@ class Mqtt(Output):
         if isinstance(item, Incident | Status) and self._own.push(item):
             for topic, payload in self._own.states().items():
                 self._retain(topic, payload)
+        if isinstance(item, Removed):
+            self._remove(item.source)
         if not isinstance(item, Onset | Offset | Status):
             return
-        topics = self._topics[item.source]
+        topics = self._topics.get(item.source) or self._add(item.source)
         if isinstance(item, Status):
             self._describe(item, topics)
             return
@@ -195,10 +211,7 @@ class Mqtt(Output):
                 *map(topics.label_switch, status.labels if self._switches else ()),
             }
             self._entities[status.source] = list(status.labels), own
-            # An entity goes before its topics, or Home Assistant warns of their empty payloads.
-            for topic in sorted(old_topics - own, key=lambda topic: not topic.endswith("/config")):
-                self._retained.pop(topic, None)
-                self._connection.publish(topic, "", retain=True)
+            self._clear(old_topics - own)
             for topic, config in configs.items():
                 self._retain(topic, json.dumps(config))
         self._echo_switches(status.source)

@@ -12,6 +12,7 @@ from streamsed.model.networks.network import Network
 from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.mixer import Mixer, Scene
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
@@ -42,7 +43,9 @@ def fit_network(
     batches = _batches(mixer, 4, 16, rng, run.device)
     sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
-    objective = Objective(network, len(labels), mixer, training)
+    folder = training.teachers.earlier_model
+    earlier_model = EarlierModel(folder, recipe, labels, run.device) if folder else None
+    objective = Objective(network, len(labels), mixer, training, earlier_model)
     objective.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     decay = 1 - 1 / max(1, _AVERAGED_EPOCHS * training.steps_per_epoch)
     blend = get_ema_multi_avg_fn(decay)  # type: ignore[no-untyped-call]

@@ -9,6 +9,7 @@ from torch.nn import functional
 from streamsed.model.networks.convolutions import GatedConvolution
 from streamsed.model.networks.network import Network
 from streamsed.training.recipes import SceneTraining
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer
 from streamsed.training.scenes.muon import Muon
 
@@ -16,6 +17,7 @@ _POSITIVE_WEIGHT = 2.0
 _LINEAR_LOSS_WEIGHT = 0.3
 _TAG_LOSS_WEIGHT = 0.15
 _DESCRIPTION_LOSS_WEIGHT = 5.0
+_EARLIER_SCORES_WEIGHT, _EARLIER_TRUNK_WEIGHT = 1.0, 3.0
 _FAR_LOGIT = 30.0
 
 
@@ -32,13 +34,21 @@ class Batch(NamedTuple):
 class Objective(nn.Module):
     """A network with plain heads that help its trunk learn, and are dropped afterwards."""
 
-    def __init__(self, network: Network, labels: int, mixer: Mixer, training: SceneTraining):
+    def __init__(
+        self,
+        network: Network,
+        labels: int,
+        mixer: Mixer,
+        training: SceneTraining,
+        earlier: EarlierModel | None,
+    ):
         super().__init__()
         self.network = network
         self._widths = [labels, len(mixer.sound_names), mixer.description_axes]
         self.heads = nn.Linear(network.trunk_width, sum(self._widths))
         nn.init.constant_(self.heads.bias[:labels], -3.0)
-        self._training = training
+        self._training, self._earlier = training, earlier
+        self.imitation = nn.Linear(network.trunk_width, earlier.width) if earlier else None
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the scores [scene, slice, label]."""
@@ -64,6 +74,11 @@ class Objective(nn.Module):
             + self._training.sound_loss_weight * sound_loss / sounds.numel()
             + _DESCRIPTION_LOSS_WEIGHT * _direction_loss(described, descriptions)
         )
+        if self._earlier and self.imitation:
+            scores, trunk = self._earlier.judge(log_mel, targets, weights)
+            own = slices.logits[..., self._earlier.columns]
+            loss += _EARLIER_SCORES_WEIGHT * _slice_loss(own, scores, torch.ones_like(scores))
+            loss += _EARLIER_TRUNK_WEIGHT * _direction_loss(self.imitation(slices.layer(-1)), trunk)
         return loss, slices.logits.detach().sigmoid()
 
 

@@ -1,8 +1,9 @@
 // Keeps the page current by fetching it again, and sends forms without a reload.
 // Within each [data-live] element, children are matched by id, and only changed ones are replaced.
 
-const REFRESH_MS = 1000;
-const TIMEOUT_MS = 8000;
+const REFRESH_MS = Number(document.body.dataset.refreshMs ?? 1000);
+const TIMEOUT_MS = 5000;
+const SETTLING_MS = 700;
 const LOST = "streamsed does not answer. What you see here may be out of date.";
 
 const problem = document.getElementById("problem");
@@ -15,18 +16,34 @@ function remember(root) {
   root.querySelectorAll(".marking").forEach(showMarks);
 }
 
+// A control that has just appeared or moved takes no tap, since that was meant for another.
+function settling(change) {
+  const controls = () => [...document.querySelectorAll("button, summary, a.button")];
+  const place = (control) => Math.round(control.getBoundingClientRect().top / 4);
+  const before = new Map(controls().map((control) => [control, place(control)]));
+  change(before);
+  for (const control of controls().filter((each) => before.get(each) !== place(each))) {
+    control.classList.add("settling");
+    clearTimeout(control.settles);
+    control.settles = setTimeout(() => control.classList.remove("settling"), SETTLING_MS);
+  }
+}
+
 function isInUse(element) {
   return element.querySelector("details[open]") || [...element.querySelectorAll("audio")].some((audio) => !audio.paused);
 }
 
 function update(old, fresh, acted) {
+  // While a row is open, its list neither gains nor loses any.
+  const holds = "holds" in old.dataset && isInUse(old);
   const wanted = new Set([...fresh.children].map((child) => child.id));
   for (const child of [...old.children]) {
-    if (!wanted.has(child.id) && (child.contains(acted) || !isInUse(child))) child.remove();
+    if (!holds && !wanted.has(child.id) && (child.contains(acted) || !isInUse(child))) child.remove();
   }
   let previous = null;
   for (const child of [...fresh.children]) {
     let current = [...old.children].find((each) => each.id === child.id);
+    if (holds && !current) continue;
     if (current && "live" in child.dataset) {
       update(current, child, acted);
     } else if (!current || (rendered.get(current) !== child.outerHTML && (current.contains(acted) || !isInUse(current)))) {
@@ -46,16 +63,26 @@ function update(old, fresh, acted) {
 
 async function load(url, options, acted = null) {
   const request = ++requests;
+  const abort = new AbortController();
+  setTimeout(() => abort.abort(), TIMEOUT_MS);
   let response, page;
   try {
-    response = await fetch(url, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    response = await fetch(url, { ...options, signal: abort.signal });
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
+    response = null;
+  }
+  settling(() => show(response, page, acted, request === requests));
+}
+
+function show(response, page, acted, isLatest) {
+  // A proxy answers 502 for a daemon that is gone.
+  const isLost = !response || (!acted && response.status >= 500);
+  document.body.classList.toggle("stale", isLost);
+  if (isLost) {
     if (problem.textContent !== LOST) problem.textContent = LOST;
-    document.body.classList.add("stale");
     return;
   }
-  document.body.classList.remove("stale");
   if (acted || problem.textContent === LOST) problem.textContent = "";
   if (response.status === 401) {
     location.reload();
@@ -63,10 +90,10 @@ async function load(url, options, acted = null) {
     problem.textContent = (page.getElementById("cause") ?? page.body).textContent;
   } else if (new URL(response.url).pathname !== location.pathname) {
     location.assign(response.url);
-  } else if (acted || request === requests) {
-    for (const fresh of page.querySelectorAll("[data-live]:not([data-live] *)")) {
+  } else if (acted || isLatest) {
+    for (const fresh of page.querySelectorAll("[data-live]")) {
       const old = document.getElementById(fresh.id);
-      if (old) update(old, fresh, acted);
+      if (old && !fresh.parentElement?.closest("[data-live]") && page.contains(fresh)) update(old, fresh, acted);
     }
   }
 }
@@ -100,6 +127,7 @@ document.addEventListener("submit", async (event) => {
 });
 
 remember(document.body);
+settling((before) => before.clear());
 (async () => {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
