@@ -61,6 +61,7 @@ class Alerts(Output):
         self._problems, self._publish, self._everyday = problems, publish, everyday
         self.snooze_s = engine.incidents.snooze_s
         self.view = View()
+        self.titles: Mapping[str, str] = {}  # by label
         self._lock = threading.RLock()
         self._threads: Counter[tuple[int, bool]] = Counter()
         self._saved_changes, self._saved_at_s = -1, 0.0
@@ -171,7 +172,14 @@ class Alerts(Output):
         failure = None
         try:
             sender.send(
-                letter_of(attempt.notice, attempt.waited_s, time.time(), alert.zone, self._urls)
+                letter_of(
+                    attempt.notice,
+                    attempt.waited_s,
+                    time.time(),
+                    alert.zone,
+                    self._urls,
+                    self.titles,
+                )
             )
         except DeliveryError as error:
             failure = error

@@ -1,5 +1,6 @@
 """What a notice says: to a program as JSON, and to a person as a sentence."""
 
+from collections.abc import Mapping
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -39,7 +40,12 @@ class Letter(NamedTuple):
 
 
 def letter_of(
-    notice: Notice, waited_s: float, unix_s: float, zone: tzinfo | None, urls: PageUrls
+    notice: Notice,
+    waited_s: float,
+    unix_s: float,
+    zone: tzinfo | None,
+    urls: PageUrls,
+    titles: Mapping[str, str] | None = None,
 ) -> Letter:
     message = notice.message
     is_late = waited_s > LATE_S or isinstance(message, Summary)
@@ -51,10 +57,14 @@ def letter_of(
         fields["link"] = f"{urls.public}/events/{event}"
     if notice.key and (urls.public or urls.local):
         fields["acknowledge"] = urls.acknowledging(notice.key)
-    sentence = _sentence(notice, unix_s, zone)
+    worded = notice
+    if titles and isinstance(message, Onset | Incident) and message.label in titles:
+        titled = msgspec.structs.replace(message, label=titles[message.label])
+        worded = msgspec.structs.replace(notice, message=titled)
+    sentence = _sentence(worded, unix_s, zone)
     return Letter(
         notice,
-        _headline(notice),
+        _headline(worded),
         f"{sentence} (late)" if is_late and notice.kind != "summary" else sentence,
         msgspec.json.encode(fields),
         fields.get("link", ""),

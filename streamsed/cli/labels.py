@@ -18,6 +18,7 @@ def labels(
             "experimental": label.experimental,
             "trained with synthesised sound": label.synthesised,
             "taught": label.taught,
+            "a tune": label.evidence == "tune",
             "found by its timing": label.evidence == "pattern",
         }
         threshold = f"{rules[label.name].on:.3f}" if label.name in rules else "off"

@@ -15,6 +15,7 @@ def learn(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
     back: Annotated[bool, Option("--back", help="Go back to the model before.")] = False,
+    reset: Annotated[bool, Option("--reset", help="Go back to the model as it came.")] = False,
 ) -> None:
     """Learn from the reviews that were made on the page of `listen --web`.
 
@@ -28,6 +29,11 @@ def learn(
 
     filed = read_config(config, ("model", "clips")) if config else Config()
     models = LearntModels(clips or filed.clips.path, load_model(model or filed.model))
+    if reset:
+        if not dry_run:
+            models.use_base()
+            print("The model is as it came, and the reviews are kept. --back undoes that.")
+        return
     if back:
         if not dry_run:
             models.go_back()

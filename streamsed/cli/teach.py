@@ -54,6 +54,7 @@ def teach(
     Five examples are enough. The model that it starts from stays as it is.
     """
     from streamsed.audio.files import expand_folders, read_file
+    from streamsed.detection.settings import warn_of_old_network
     from streamsed.model.folder import load_model
     from streamsed.teaching import teach as teaching
     from streamsed.teaching.examples import NamedAudio
@@ -64,6 +65,7 @@ def teach(
             "there is nothing to learn from; give recordings of the sound, or --record"
         )
     source = load_model(model or "home")
+    warn_of_old_network(source)
     teaching.check_request(source, name, refine, out)
     examples, refused = (
         [NamedAudio(str(file), read_file(file, channel)) for file in expand_folders(paths)]
@@ -97,7 +99,27 @@ def _split_at_not(arguments: list[str]) -> tuple[list[Path], list[Path]]:
     return wanted, unwanted
 
 
+def _print_tune(report: "Report") -> None:
+    print(f"  It is a tune, and is recognised by the order of {report.notes} of its notes.")
+    if report.examples:
+        print(
+            f"  Found {report.found} of {report.examples} examples, and {report.recall:.0%} of "
+            "their copies in other rooms and noise."
+        )
+    if report.refused_takes_firing:
+        print(f"  {report.refused_takes_firing:.0%} of what must not raise it is the same tune.")
+
+
 def _print_report(report: "Report") -> None:
+    if not report.is_distinctive:
+        log.warning(
+            "it is not distinctive: %.0f%% of made-up tunes of its pitch raise it too. Record "
+            "more of the sound, or give what it is mistaken for after --not",
+            100 * report.near_misses_claimed,
+        )
+    if report.notes:
+        _print_tune(report)
+        return
     if report.examples > 1:
         print(
             f"  Found {report.found} of {report.examples} examples when each was left "

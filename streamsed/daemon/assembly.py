@@ -169,7 +169,7 @@ def _add_alerts(daemon: Daemon, identity: Identity | None, urls: PageUrls) -> No
     )
     everyday = {label for label, traits in settings.model.spec.traits.items() if traits.everyday}
     output = Alerts(engine, senders, lambda: daemon.problems, daemon.publish, urls, saver, everyday)
-    daemon.control.alerts = output
+    output.titles, daemon.control.alerts = settings.model.spec.titles, output
     daemon.add_output(output)
 
 

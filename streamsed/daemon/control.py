@@ -111,6 +111,8 @@ class Control:
             for source, layers in self._layers.items()
         }
         self.settings, self.rulebooks = settings, rulebooks
+        if self.alerts:
+            self.alerts.titles = settings.model.spec.titles
         for source, rulebook in rulebooks.items():
             self._apply(source, settings.model, rulebook)
 

@@ -13,6 +13,7 @@ from streamsed.detection.repetition import STAGES
 from streamsed.detection.room_tone import RoomTone
 from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.slicer import Block
+from streamsed.detection.taught_tunes import TaughtTunes
 from streamsed.detection.tracker import Certain
 from streamsed.model.engines.base import Inference
 from streamsed.model.folder import ALARM, LOUD, SMOKE_ALARM, Model
@@ -85,6 +86,7 @@ class Scorer:
         """Go on with what another model of the same trunk was taught."""
         self.labels = [*model.spec.names, LOUD]
         self._taught = TaughtHeads(model)
+        self._tunes = TaughtTunes(model)
         self._untagged_columns = [*self._taught.columns, *self._stages]
         self._untagged_columns += range(self._spec.outputs, len(self.labels))
 
@@ -112,6 +114,7 @@ class Scorer:
         self._recent_outputs: deque[Floats] = deque()
         self._recent_slices = 0
         self._taught.reset()
+        self._tunes.reset()
         self._meter.reset()
 
     def push(self, block: Block, answer: Inference, rulebook: Rulebook) -> Reading:
@@ -124,6 +127,8 @@ class Scorer:
             outputs, embedding = outputs[early:], embedding[early:]
             log_mel, levels, samples = self._delayed(block, len(outputs))
         scores = self._scores(outputs, embedding, log_mel)
+        if self._tunes.columns and len(scores):
+            self._tunes.apply(scores, samples)
         certain = self._recognise(samples, scores)
         if LOUD in rulebook.rules:
             scores[:, -1] = self._meter.push(levels, rulebook.loudness)

@@ -1,5 +1,6 @@
 """A configuration file under the flags, and the rules that follow from the two."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,8 +24,10 @@ from streamsed.model.folder import LOUD, Accuracy, Model, load_model
 from streamsed.model.learnt import LearntModels
 from streamsed.plumbing.names import split_labels
 
+log = logging.getLogger(__name__)
+
 # The sections whose secrets a command on files needs.
-_OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics")
+_OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics", "clips")
 
 
 @dataclass(frozen=True)
@@ -116,9 +119,12 @@ def gather(
     engine: EngineName | None = None,
     threads: int | None = None,
 ) -> LayeredSettings:
-    """Only a `live` command uses the learnt model, and the file's broker, page and alerts."""
+    """Only a `live` command uses the file's broker, page and alerts.
+
+    With a file, every command uses the model that was learnt for it.
+    """
     changed = msgspec.structs.replace
-    asked = {"mqtt": mqtt, "alerts": alerts, "web": web, "clips": web}
+    asked = {"mqtt": mqtt, "alerts": alerts, "web": web}
     sections = None if live else (*_OFFLINE_SECTIONS, *(name for name in asked if asked[name]))
     filed = read_config(path, sections) if path else Config()
     flagged = {
@@ -137,7 +143,10 @@ def gather(
         threads=threads or filed.threads,
     )
     learnt = LearntModels(config.clips.path, load_model(config.model))
-    in_use, learnt_labels = learnt.model() if live else learnt.base, learnt.state().labels
+    in_use, learnt_labels = learnt.model() if live or path else learnt.base, learnt.state().labels
+    if in_use is not learnt.base:
+        log.info("using the model that was learnt from your reviews, in %s", in_use.folder)
+    warn_of_old_network(learnt.base)
     known = [*in_use.spec.names, *learnt_labels, LOUD]
     listed = None if labels is None else tuple(split_labels(labels, known))
     for wanted in (config.clips.labels, *(alert.labels for alert in config.alerts.values())):
@@ -147,6 +156,16 @@ def gather(
     return LayeredSettings(
         config, in_use, chosen, path, sections, filed, filed, learnt, learnt_labels
     )._checked()
+
+
+def warn_of_old_network(model: Model) -> None:
+    if model.is_taught_on_an_old_network:
+        log.warning(
+            "%s was taught on an earlier release's network, and still hears with that. To move "
+            "it, run `streamsed teach` on the same recordings without --model (%s)",
+            model.folder,
+            ", ".join(label.name for label in model.spec.labels if label.taught),
+        )
 
 
 def _without_rules(config: Config) -> dict[str, Any]:

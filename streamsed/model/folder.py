@@ -21,7 +21,8 @@ from streamsed.plumbing.files import replace_file
 from streamsed.plumbing.names import check_name
 from streamsed.units import SAMPLE_RATE, Floats
 
-FORMAT = 2
+FORMAT = 3
+_FORMAT_WITHOUT_TUNES = 2
 WINDOW_S = 10
 MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
@@ -36,12 +37,13 @@ LESSONS_FILE = "lessons.safetensors"
 CARD_FILE = "README.md"
 FILTERS_KEY = "mel_filters"
 
+_EARLIER_WEIGHTS = ("d97e8090e2e34974", "f17ee77284160017")  # of the earlier releases' `home`
 _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
-# What raises a label: its sound, the same sound for several seconds, one that comes back, or the
-# timing of a standard signal alone.
-Evidence = Literal["sound", "lasting", "recurring", "pattern"]
+# What raises a label: its sound, the same sound for several seconds, one that comes back, the
+# timing of a standard signal alone, or the notes of a taught tune.
+Evidence = Literal["sound", "lasting", "recurring", "pattern", "tune"]
 
 
 class Traits(msgspec.Struct, frozen=True):
@@ -51,6 +53,7 @@ class Traits(msgspec.Struct, frozen=True):
     everyday: bool = False  # heard all day, and no cause for an alert
     device_class: str = "sound"  # Home Assistant's
     prominent: bool = True  # whether a new installation shows its entity
+    title: str | msgspec.UnsetType = msgspec.UNSET  # its name as its teacher typed it
 
 
 # Format 1 had these in the code.
@@ -95,7 +98,7 @@ _CO_LABEL = Label(
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = _FORMAT_WITHOUT_TUNES
     features: FeatureSettings
     architecture: Architecture
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1  # networks, whose scores are averaged
@@ -112,13 +115,19 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return {label.name: label.traits for label in self.labels}
 
     @property
+    def titles(self) -> dict[str, str]:
+        return {name: own.title for name, own in self.traits.items() if own.title}
+
+    @property
     def urgent(self) -> list[str]:
         return [label.name for label in self.labels if label.traits.urgent]
 
     @property
     def as_stored(self) -> "Spec":
         labels = tuple(label for label in self.labels if label.evidence != "pattern")
-        return msgspec.structs.replace(self, labels=labels)
+        has_tunes = any(label.evidence == "tune" for label in labels)
+        needed = FORMAT if has_tunes else _FORMAT_WITHOUT_TUNES
+        return msgspec.structs.replace(self, format=needed, labels=labels)
 
     @property
     def slice_samples(self) -> int:
@@ -142,6 +151,14 @@ class Model:
 
     def log_mel(self) -> LogMel:
         return LogMel(self.spec.features, self.filters)
+
+    def tunes_of(self, label: str) -> list[Floats]:
+        """The notes of each."""
+        return [notes for key, notes in self.taught.items() if key.startswith(f"{label}/notes")]
+
+    @property
+    def is_taught_on_an_old_network(self) -> bool:
+        return bool(self.taught) and self.spec.sha256[WEIGHTS_FILE].startswith(_EARLIER_WEIGHTS)
 
 
 class NewerModelError(StreamsedError):
@@ -179,7 +196,8 @@ def load_model(name_or_path: str | Path) -> Model:
             safetensors.numpy.load_file(folder / TAUGHT_FILE) if TAUGHT_FILE in spec.sha256 else {}
         )
         for index, label in enumerate(spec.labels):
-            if (label.taught or index >= spec.outputs) and f"{label.name}/output" not in taught:
+            part = "notes" if label.evidence == "tune" else "output"
+            if (label.taught or index >= spec.outputs) and f"{label.name}/{part}" not in taught:
                 raise ValueError(f"it has no weights for {label.name}")
     if SMOKE_ALARM in spec.names and CO_ALARM not in spec.names:
         spec = msgspec.structs.replace(spec, labels=(*spec.labels, _CO_LABEL))
@@ -198,7 +216,7 @@ def _read_spec(folder: Path) -> Spec:
             for label in table["labels"]:
                 label.setdefault("traits", _FORMAT_1_TRAITS.get(label["name"], {}))
         try:
-            return msgspec.convert(table | {"format": FORMAT}, Spec)
+            return msgspec.convert(table, Spec)
         except msgspec.ValidationError as error:
             # In a rule, the features or the architecture, it would change what is heard.
             if "unknown field" in str(error):

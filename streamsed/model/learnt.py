@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import shutil
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -101,6 +102,11 @@ class LearntModels:
         if state.previous is None:
             raise StreamsedError("nothing has been learnt, so there is no model to go back to")
         self._write(msgspec.structs.replace(state, current=state.previous, previous=state.current))
+
+    def use_base(self) -> None:
+        """`go_back` undoes this."""
+        if self.in_force().current.folder:
+            self.use(Learnt(made=time.time()))
 
     def _write(self, state: State) -> None:
         write_json(self._file, state)

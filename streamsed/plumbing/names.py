@@ -1,6 +1,7 @@
 """The names of labels and sources, which become parts of topics and file names."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -36,8 +37,15 @@ def _belongs_in_a_name(character: str) -> bool:
 
 
 def spoken(label: str) -> str:
-    """As it begins a sentence."""
-    return _SPOKEN.get(label) or label.replace("_", " ").capitalize()
+    """As it begins a sentence. A name with capitals of its own keeps them."""
+    words = label.replace("_", " ")
+    return _SPOKEN.get(label) or (words.capitalize() if words.islower() else words)
+
+
+def label_for(title: str) -> str:
+    """The label of a sound that someone has named in their own words."""
+    words = re.sub("['\u2019]", "", title.lower()).replace("&", " and ")
+    return as_name("_".join(re.sub("_", " ", as_name(words)).split()))
 
 
 def sound_in_rooms(label: str, sources: Sequence[str]) -> str:

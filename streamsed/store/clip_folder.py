@@ -18,11 +18,15 @@ class _Limit(Stored):
     max_mb: float = 0.0
 
 
+def own_clips(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(clip for clip in folder.glob("*.wav") if _OWN_NAME.fullmatch(clip.name))
+
+
 class ClipFolder:
     def __init__(self, path: Path, configured_mb: float | None) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        clips = sorted(clip for clip in path.iterdir() if _OWN_NAME.fullmatch(clip.name))
-        stats = {clip: clip.stat() for clip in clips}  # oldest first
+        stats = {clip: clip.stat() for clip in own_clips(path)}
         for clip, stat in stats.items():
             with contextlib.suppress(OSError):
                 if stat.st_mode & 0o007:

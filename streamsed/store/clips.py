@@ -39,6 +39,7 @@ class Clips(Output):
         self.enabled = settings.enabled  # any thread may change it
         self._kept_s = max(settings.pre_roll_s + _BACKLOG_S, MISSED_S if for_page else 0)
         self._recordings: dict[Path, tuple[str, int]] = {}  # each one's source, and samples to go
+        self._stopped: set[Path] = set()
         self._recent: dict[str, deque[Audio]] = defaultdict(deque)
         self._open: dict[str, _OpenClip] = {}  # by the event's id
         self._longest = round(settings.max_length_s * SAMPLE_RATE)
@@ -72,20 +73,36 @@ class Clips(Output):
         pieces = [audio.samples for audio in self._recent.get(source, deque()).copy()]
         return np.concatenate(pieces or [np.empty(0, np.float32)])[-MISSED_S * SAMPLE_RATE :]
 
+    def position_s(self, source: str) -> float:
+        """Where `latest` ends, on the source's clock."""
+        ends = (a.start_sample + len(a.samples) for a in self._recent.get(source, deque()).copy())
+        return max(ends, default=0) / SAMPLE_RATE
+
     def record(self, source: str, path: Path, duration_s: float) -> None:
         """Add what comes next to a WAV file, until that is deleted. Any thread may ask."""
         self._recordings[path] = source, round(duration_s * SAMPLE_RATE)
 
+    def stop_recording(self, path: Path) -> None:
+        self._stopped.add(path)
+
+    def recordings(self) -> dict[str, tuple[Path, float]]:
+        """By source: the file that `record` adds to, and the seconds to go."""
+        return {
+            source: (path, left / SAMPLE_RATE)
+            for path, (source, left) in self._recordings.copy().items()
+            if left > 0 and path not in self._stopped and path.exists()
+        }
+
     def is_recording(self, path: Path) -> bool:
         """Whether that file may still grow."""
         growing = (clip.path for clip in self._open.copy().values() if clip.length < self._longest)
-        return path in self._recordings or path in growing
+        return any(path == own for own, _ in self.recordings().values()) or path in growing
 
     def _record(self, audio: Audio) -> None:
         for path, (source, left) in self._recordings.copy().items():
             if source == audio.source:
                 self._recordings[path] = source, left - len(audio.samples)
-                if left > 0 and path.exists():
+                if left > 0 and path.exists() and path not in self._stopped:
                     append_to_wav(path, audio.samples[:left], new=False)
                 else:
                     del self._recordings[path]

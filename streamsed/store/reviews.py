@@ -12,11 +12,13 @@ from streamsed.plumbing.files import Stored, read_json, replace_file, write_json
 
 log = logging.getLogger(__name__)
 
+# `harmless` is a right one that teaches nothing.
 # The last three are of sound that raised no event. `unnamed` has yet to become `missed`.
-Verdict = Literal["right", "wrong", "other", "unnamed", "missed", "ordinary"]
+Verdict = Literal["right", "harmless", "wrong", "other", "unnamed", "missed", "ordinary"]
 
 
 class Review(Stored, kw_only=True):
+    version: int = 2
     id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
     source: str
     started: float  # Unix time
@@ -25,8 +27,14 @@ class Review(Stored, kw_only=True):
     heard: str | None = None  # the label that was raised
     score: float | None = None
     label: str | None = None  # what it truly was, if that has a label
+    title: str | None = None  # a new label's name as it was typed
     start_s: float = 0.0  # these two say where in the clip the sound is
     end_s: float = 0.0
+
+    @property
+    def began(self) -> float:
+        """When its clip did. An event's clip has some sound from before it."""
+        return self.started - self.start_s if self.heard else self.started
 
 
 class Reviews:
@@ -54,6 +62,9 @@ class Reviews:
         if clip and clip != self.audio(review.id):
             replace_file(self.audio(review.id), clip.read_bytes(), private=True)
         write_json(self.folder / f"{review.id}.json", review)
+
+    def titles(self) -> dict[str, str]:
+        return {each.label: each.title for each in self.all() if each.label and each.title}
 
     def remove(self, event: str, keep_as: Path | None = None) -> None:
         """With `keep_as`, its audio becomes an ordinary clip again."""

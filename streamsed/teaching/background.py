@@ -1,6 +1,9 @@
 """Keeping a daemon on the newest learnt model, and learning in a process of its own."""
 
+import contextlib
 import logging
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +19,8 @@ from streamsed.plumbing.output import Output
 
 log = logging.getLogger(__name__)
 
+_STOPPED = (130, -signal.SIGINT, -signal.SIGTERM)  # as when a whole service is stopped
+
 
 class Learning(Output):
     """Any thread may call `start`, `go_back` and `tick`."""
@@ -29,13 +34,26 @@ class Learning(Output):
         self._stamp: int | None = None
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._lock = threading.Lock()
+        self._unfinished = models.folder / "unfinished"
         if models.outdated:
             log.info("the model has changed, so the reviews are being learnt again")
+            self.start()
+        elif self._unfinished.exists():
+            log.info("the last learning was cut off, so it begins again")
             self.start()
 
     @property
     def running(self) -> bool:
         return self._child is not None
+
+    @property
+    def step(self) -> str:
+        """How far it has got, such as "step 1 of 3: Washer"."""
+        with self._lock:
+            log_text = os.pread(self._child[1].fileno(), 1 << 20, 0) if self._child else b""
+        return next(
+            reversed(re.findall(r"step \d+ of \d+: .*", log_text.decode(errors="replace"))), ""
+        )
 
     def start(self) -> None:
         base, clips = self.models.base.folder.resolve(), self.models.clips.resolve()
@@ -43,6 +61,9 @@ class Learning(Output):
         command = [sys.executable, "-P", "-m", "streamsed", "learn", f"--model={base}"]
         with self._lock:
             if self._child is None:
+                with contextlib.suppress(OSError):
+                    self.models.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    self._unfinished.touch()
                 errors = tempfile.TemporaryFile()  # noqa: SIM115
                 child = subprocess.Popen(
                     ["nice", *command, f"--clips={clips}"],
@@ -52,10 +73,10 @@ class Learning(Output):
                 )
                 self._child, self.failure = (child, errors), ""
 
-    def go_back(self) -> None:
+    def go_back(self, to_base: bool = False) -> None:
         if self.running:
             raise StreamsedError("it is still learning; wait for that to end")
-        self.models.go_back()
+        (self.models.use_base if to_base else self.models.go_back)()
         self.tick()
 
     def tick(self) -> None:
@@ -73,6 +94,8 @@ class Learning(Output):
             self._child[0].send_signal(signal.SIGINT)  # as Ctrl-C, so that it removes its drafts
 
     def _note_end(self, child: subprocess.Popen[bytes], errors: IO[bytes]) -> None:
+        if child.returncode not in _STOPPED:
+            self._unfinished.unlink(missing_ok=True)
         with errors:
             if child.returncode:
                 errors.seek(0)

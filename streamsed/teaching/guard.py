@@ -51,7 +51,7 @@ def check_hearing(before: Model, after: Model, label: Label, confirmed: Sequence
         commonest = [sounder(rng, cycle, 8).astype(np.float32) for _ in range(_COMMONEST_MAKES)]
         groups["home smoke alarms"] = list(_scenes(commonest, label, rng))
     groups["clips that you confirmed"] = list(confirmed)
-    heard_before, heard_after = (_hearing(model, label.name) for model in (before, after))
+    heard_before, heard_after = (hearing(model, label.name) for model in (before, after))
     for group, scenes in groups.items():
         heard = [scene for scene in scenes if heard_before(scene)]
         _refuse_loss(label, group, len(heard), sum(map(heard_after, heard)))
@@ -86,7 +86,7 @@ def _scenes(sounds: Sequence[Floats], label: Label, rng: Random) -> Iterator[Flo
         yield (scene + noise * 10 ** (floor_dbfs / 20)).astype(np.float32)
 
 
-def _hearing(model: Model, label: str) -> Callable[[Floats], bool]:
+def hearing(model: Model, label: str) -> Callable[[Floats], bool]:
     rulebook = resolve(model.spec, Selection(labels=(label,)))
     pipeline = open_pipeline(model, Compute(device="cpu"), rulebook)
     return lambda scene: bool(pipeline.run([scene]))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from streamsed.audio.files import read_file
@@ -15,7 +16,7 @@ from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.model.folder import LOUD, Model, load_model
+from streamsed.model.folder import ALARM, LOUD, Model, Traits, load_model
 from streamsed.model.learnt import Learnt, LearntModels, Outcome
 from streamsed.plumbing.names import spoken
 from streamsed.store.reviews import Review, Reviews
@@ -26,7 +27,7 @@ from streamsed.units import SAMPLE_RATE, Floats
 
 log = logging.getLogger(__name__)
 
-_MARGIN_S = 0.4
+_MARGIN_S, _CLOCK_SLACK_S = 0.4, 3.0
 _MOST_CLIPS = 40  # of each verdict for one label; the newest count
 _MOST_DOUBTED = 3
 
@@ -51,8 +52,8 @@ def learn(models: LearntModels, use: bool) -> Learnt:
         models.state().current.folder
     ):
         raise UsageError(
-            f"there are no reviewed clips in {models.clips}; switch clips on, and review some "
-            "events on the page of `streamsed listen --web 8556`"
+            "there is no reviewed clip to learn from; on the page, switch clips on, and review "
+            "some events"
         )
     models.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -80,7 +81,7 @@ def learn(models: LearntModels, use: bool) -> Learnt:
 
 def _clips(reviews: Reviews) -> Iterator[_Clip]:
     for review in reviews.all():
-        if review.verdict != "unnamed" and reviews.audio(review.id).exists():
+        if review.verdict not in ("unnamed", "harmless") and reviews.audio(review.id).exists():
             try:
                 yield _Clip(review, read_file(reviews.audio(review.id)))
             except StreamsedError as error:
@@ -91,8 +92,17 @@ def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model,
     corrections = [clip.review for clip in clips if clip.review.verdict != "right"]
     named = {name for review in corrections for name in (review.heard, review.label) if name}
     notes = []
-    for number, name in enumerate(sorted(named - {LOUD})):
-        if name not in model.spec.names and not any(c.review.label == name for c in clips):
+    names = [
+        name
+        for name in named - {LOUD}
+        if name in model.spec.names or any(clip.review.label == name for clip in clips)
+    ]
+    # New labels first, since a tune takes its sound from the others without a correction.
+    names.sort(key=lambda name: (name in model.spec.names, name))
+    for number, name in enumerate(names):
+        log.info("step %d of %d: %s", number + 1, len(names) + 1, spoken(name))
+        truths = {review.label for review in corrections if name in (review.heard, review.label)}
+        if name not in _tunes(model) and truths <= _tunes(model):
             continue
         try:
             notes += _teach_label(model, name, clips, scratch / str(number))
@@ -101,36 +111,75 @@ def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model,
             notes.append(f"{error}.")
         except StreamsedError as error:
             notes.append(f"{spoken(name)} was not learnt: {error}.")
+    log.info("step %d of %d: trying the result", len(names) + 1, len(names) + 1)
     return model, notes
+
+
+def _tunes(model: Model) -> set[str]:
+    return {label.name for label in model.spec.labels if label.evidence == "tune"}
 
 
 def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> list[str]:
     """One mistaken review must not block the others, so the most label-like are doubted in turn."""
     check_request(model, name, name in model.spec.names, out)
-    log.info("learning %s", name)
+    tunes = _tunes(model)
     true = [clip for clip in clips if clip.review.label == name][-_MOST_CLIPS:]
-    false = [c for c in clips if c.review.heard == name and c.review.label != name][-_MOST_CLIPS:]
+    false = [c for c in clips if c.review.heard == name and c.review.label not in (name, *tunes)]
+    false = false[-_MOST_CLIPS:]
     false.sort(key=lambda clip: clip.review.score or 0)
     examples = [c.marked for c in true if find_examples(c.marked.samples, model.log_mel())]
     if not examples and not false:
         raise UsageError("nothing stands out in its clips; mark a louder example")
     home = Home(
-        ordinary=[clip.samples for clip in clips if clip.review.verdict == "ordinary"],
+        ordinary=list(_ordinary(clips)),
         confirmed=[clip.samples for clip in true],
+        mistaken_for=[clip.review.heard for clip in true if clip.review.heard],
     )
+    traits = Traits(title=next((c.review.title for c in true if c.review.title), msgspec.UNSET))
     doubted: list[str] = []
     while True:
         try:
-            report = teach(model, name, examples, [clip.marked for clip in false], out, home)
+            report = teach(
+                model, name, examples, [clip.marked for clip in false], out, home, traits
+            )
             break
         except WouldDeafenError:
-            if not false or len(false) + len(examples) == 1 or len(doubted) == _MOST_DOUBTED:
+            if (
+                name == ALARM
+                or not false
+                or len(false) + len(examples) == 1
+                or len(doubted) == _MOST_DOUBTED
+            ):
                 raise
             doubted.append(_described(false.pop().review))
     notes = [f"Passed over, since other sounds would go unheard too: {text}." for text in doubted]
     if report.poor and name not in model.spec.names:
         notes.append(f"{spoken(name)} is heard poorly so far; review more of it.")
+    if not report.is_distinctive:
+        notes.append(f"{spoken(name)} is not distinctive: other tunes of its pitch raise it too.")
     return notes
+
+
+def _ordinary(clips: Sequence[_Clip]) -> Iterator[Floats]:
+    """Without the stretches in which something was marked meanwhile."""
+    marked_s = sorted(
+        (
+            review.began + review.start_s - _CLOCK_SLACK_S,
+            review.began + review.end_s + _CLOCK_SLACK_S,
+        )
+        for review in (clip.review for clip in clips)
+        if review.label
+    )
+    for review, samples in (clip for clip in clips if clip.review.verdict == "ordinary"):
+        first = 0
+        for times_s in marked_s:
+            start, end = (round((at_s - review.started) * SAMPLE_RATE) for at_s in times_s)
+            if first < start < len(samples):
+                yield samples[first:start]
+            if start < len(samples):
+                first = max(first, end)
+        if first < len(samples):
+            yield samples[first:]
 
 
 def _outcomes(before: Model, after: Model, clips: Sequence[_Clip]) -> Iterator[Outcome]:

@@ -11,6 +11,7 @@ from streamsed.teaching.lessons import Lesson
 
 _UNFAMILIAR = 5.0  # the trunk was trained on the negatives; new sounds fool a head this much more
 _POOR_RECALL, _POOR_FALSE_ALARMS_PER_HOUR = 0.7, 8.0
+_MOST_NEAR_MISSES = 0.15
 _RESEMBLING_SCORE = 0.3
 
 
@@ -22,6 +23,12 @@ class Report(NamedTuple):
     ordinary_false_alarms_per_hour: float | None
     refused_takes_firing: float | None
     resembles: str | None
+    notes: int = 0  # if it is matched as a tune
+    near_misses_claimed: float = 0.0  # the share of made-up tunes that raise it
+
+    @property
+    def is_distinctive(self) -> bool:
+        return self.near_misses_claimed <= _MOST_NEAR_MISSES
 
     @property
     def poor(self) -> bool:

@@ -12,7 +12,6 @@ import safetensors.numpy
 from streamsed.model import folder as folders
 from streamsed.model.folder import Label, Model
 from streamsed.teaching.lessons import Lesson
-from streamsed.units import Floats
 
 
 def read_lesson(model: Model, name: str) -> Lesson:
@@ -32,19 +31,19 @@ def _all_lessons(model: Model) -> dict[str, np.ndarray]:
 def write_taught(
     model: Model,
     label: Label,
-    hidden: Floats,
-    output: Floats,
-    lesson: Lesson,
+    weights: dict[str, np.ndarray],
+    lesson: Lesson | None,
     out: Path,
     check: Callable[[Model], None],
 ) -> None:
-    """A copy of `model` with this label's head. It appears whole, if `check` raises nothing."""
-    head = {f"{label.name}/hidden": hidden, f"{label.name}/output": output}
-    compact = lesson._replace(
-        points=lesson.points.astype(np.float16), logits=lesson.logits.astype(np.float16)
-    )
+    """A copy of `model` with this label's weights. It appears whole, if `check` raises nothing."""
+    head = {f"{label.name}/{part}": array for part, array in weights.items()}
     lessons = _all_lessons(model)
-    lessons |= {f"{label.name}/{field}": rows for field, rows in compact._asdict().items()}
+    if lesson:
+        compact = lesson._replace(
+            points=lesson.points.astype(np.float16), logits=lesson.logits.astype(np.float16)
+        )
+        lessons |= {f"{label.name}/{field}": rows for field, rows in compact._asdict().items()}
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".teach-", dir=out.parent) as scratch:

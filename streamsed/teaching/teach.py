@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsed.config.schema import Sensitivity
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.model.folder import LOUD, MAX_LABELS, Label, Model, Traits
+from streamsed.model.folder import ALARM, LOUD, MAX_LABELS, Label, Model, Traits, load_model
 from streamsed.model.negatives import ORDINARY, OTHER_MAKE, Negatives, read_negatives
 from streamsed.model.rules import Rule
 from streamsed.model.trunk import Trunk
@@ -18,10 +18,13 @@ from streamsed.plumbing.names import check_name
 from streamsed.plumbing.progress import progress
 from streamsed.teaching.examples import NamedAudio, find_examples
 from streamsed.teaching.fitting import Fitted, calibrated, fit, set_aside
-from streamsed.teaching.guard import check_hearing, check_stored, other_makes
+from streamsed.teaching.guard import WouldDeafenError, check_hearing, check_stored, other_makes
 from streamsed.teaching.lessons import NO_EXAMPLE, Lesson, TakeMaker, joined
+from streamsed.teaching.near_misses import claimed_share
 from streamsed.teaching.report import Report, assess, resembling_label
 from streamsed.teaching.storage import read_lesson, write_taught
+from streamsed.teaching.tune_labels import refine_tune, teach_tune, tune_label
+from streamsed.teaching.tunes import find_tune
 from streamsed.training.synthesis.signals import Random
 from streamsed.units import SAMPLE_RATE, Floats
 
@@ -41,6 +44,7 @@ class Home(NamedTuple):
     room_tone: Floats | None = None
     ordinary: Sequence[Floats] = ()  # recordings of its life, without the sound
     confirmed: Sequence[Floats] = ()  # clips that the label must go on hearing
+    mistaken_for: Sequence[str] = ()  # the labels that its sound has raised
 
 
 def check_request(model: Model, name: str, refine: bool, out: Path) -> None:
@@ -76,12 +80,42 @@ def teach(
     traits: Traits | None = None,
 ) -> Report:
     """Add the label `name`, or refine it if the model has it."""
-    trunk, negatives, rng = Trunk(model), read_negatives(model), np.random.default_rng(0)
+    trunk, rng = Trunk(model), np.random.default_rng(0)
     known = next((label for label in model.spec.labels if label.name == name), None)
     sounds = _sounds(recordings, trunk)
     if not known and len({example for example, _ in sounds}) < 2:
         raise UsageError("one example is too few to learn from; give at least two, and best five")
+    if name == ALARM and not sounds:
+        raise WouldDeafenError(
+            "Alarm cannot be taught to pass a sound over, since a real alarm may sound the same. "
+            "Acknowledge or snooze it when it comes"
+        )
+    examples = [samples for _, samples in sounds]
+    if known and known.evidence == "tune":
+        return refine_tune(model, known, examples, [each.samples for each in refused], out)
+    if not known and (tune := find_tune(examples, rng)):
+        label = tune_label(name, tune.notes, traits or Traits())
+        unwanted = [*(each.samples for each in refused), *home.ordinary]
+        report = teach_tune(model, label, tune, examples, unwanted, home.mistaken_for, out)
+    else:
+        label = known or _new_label(name, model.spec.slice_s, traits or Traits())
+        report = _teach_head(trunk, model, label, sounds, refused, out, home)
+    if known:
+        return report
+    return report._replace(near_misses_claimed=claimed_share(load_model(out), name, examples))
 
+
+def _teach_head(
+    trunk: Trunk,
+    model: Model,
+    label: Label,
+    sounds: Sequence[tuple[int, Floats]],
+    refused: Sequence[NamedAudio],
+    out: Path,
+    home: Home,
+) -> Report:
+    negatives, rng, name = read_negatives(model), np.random.default_rng(0), label.name
+    known = label if name in model.spec.names else None
     take_maker = TakeMaker(trunk, negatives, home.room_tone, rng)
     lessons = [read_lesson(model, name)] if known and known.taught else []
     if sounds:
@@ -92,7 +126,6 @@ def teach(
     lesson = joined(lessons + _counterexamples(refused, home.room_tone, take_maker, trunk, spread))
     negatives = _with_ordinary(negatives, home.ordinary, trunk)
 
-    label = known or _new_label(name, model.spec.slice_s, traits or Traits())
     on = label.rules["normal"].on
     shipped = model.spec.names[: model.spec.outputs]
     if name in shipped:
@@ -112,13 +145,13 @@ def teach(
 
     experimental = label.experimental if name in shipped else report.poor
     label = msgspec.structs.replace(label, taught=True, experimental=experimental, accuracy={})
-    hidden = negatives.unproject(fitted.hidden)
+    weights = {"hidden": negatives.unproject(fitted.hidden), "output": fitted.output}
 
     def check(taught: Model) -> None:
         if known:
             check_hearing(model, taught, label, home.confirmed)
 
-    write_taught(model, label, hidden, fitted.output, lesson, out, check)
+    write_taught(model, label, weights, lesson, out, check)
     return report
 
 

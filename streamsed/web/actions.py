@@ -1,17 +1,20 @@
 """What the page's buttons do. A mistake raises an error whose text the page shows."""
 
+import contextlib
 import secrets
+import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import soundfile
 
 from streamsed.daemon.control import Control
 from streamsed.errors import UsageError
-from streamsed.model.folder import LOUD
-from streamsed.plumbing.names import check_name
+from streamsed.model.folder import LOUD, Traits
+from streamsed.plumbing.names import MAX_NAME_LENGTH, label_for
+from streamsed.store.clip_folder import own_clips
 from streamsed.store.clips import Clips, append_to_wav
 from streamsed.store.reviews import Review, Verdict
 from streamsed.teaching.background import Learning
@@ -32,21 +35,44 @@ class Actions:
     clips: Clips
     learning: Learning
     preferences: Preferences
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def known_labels(self) -> list[str]:
         reviewed = {review.label for review in self.timeline.reviews.all() if review.label}
         return sorted({*self.control.settings.model.spec.names, *reviewed} - {LOUD})
+
+    def titles(self) -> dict[str, str]:
+        return self.timeline.reviews.titles() | self.control.settings.model.spec.titles
+
+    def stored(self) -> tuple[int, float]:
+        """How many clips are on the disk, and their MB."""
+        sizes = []
+        for clip in (
+            *own_clips(self.control.settings.config.clips.path),
+            *self.timeline.reviews.folder.glob("*.wav"),
+        ):
+            with contextlib.suppress(FileNotFoundError):
+                sizes.append(clip.stat().st_size)
+        return len(sizes), sum(sizes) / 1e6
+
+    def delete_all(self, _: Form) -> None:
+        for review in self.timeline.reviews.all():
+            self.timeline.reviews.remove(review.id)
+        for clip in own_clips(self.control.settings.config.clips.path):
+            clip.unlink(missing_ok=True)
 
     def review(self, entry: Entry, form: Form) -> None:
         event, choice = entry.event, form.get("verdict")
         if not event.label:
             self._name_missed(entry, form)
             return
-        if choice not in ("right", "wrong", "other"):
+        if choice not in ("right", "harmless", "wrong", "other"):
             raise UsageError("Say whether it was right or wrong.")
-        label = {"right": event.label, "wrong": None}.get(choice, "")
-        label = self._label(form) if label == "" else label
+        label, title = None if choice == "wrong" else event.label, None
+        if choice == "other":
+            label, title = self._label(form)
         verdict: Verdict = "right" if label == event.label else "other" if label else "wrong"
+        verdict = "harmless" if choice == "harmless" else verdict
         start_s = self._start_in_clip_s(entry)
         review = Review(
             id=event.id,
@@ -57,6 +83,7 @@ class Actions:
             heard=event.label,
             score=event.score,
             label=label,
+            title=title,
             start_s=start_s,
             end_s=start_s + event.duration_s,
         )
@@ -81,19 +108,41 @@ class Actions:
         self.clips.enabled = wanted
 
     def keep_missed(self, form: Form) -> str:
-        """Returns the id of what it kept. The last sound that stands out is marked."""
+        """Returns the id of what it kept. The last sound that raised nothing is marked."""
         source, samples = self._latest(form)
         length_s = len(samples) / SAMPLE_RATE
         found = find_examples(samples, self.control.settings.model.log_mel())
+        began_s = self.clips.position_s(source) - length_s
+        traits = self.control.settings.model.spec.traits
+        for label, onset_s, offset_s in self.timeline.raised(source):
+            if not traits.get(label, Traits()).everyday:
+                first_s, last_s = onset_s - began_s, offset_s - began_s
+                found = [each for each in found if each.end_s < first_s or each.start_s > last_s]
         start_s, end_s = (found[-1].start_s, found[-1].end_s) if found else (0.0, length_s)
         return self._keep(source, samples, "unnamed", start_s, min(end_s, length_s))
 
     def record_ordinary(self, form: Form) -> None:
         source, samples = self._latest(form)
-        kept = self._keep(source, samples[-1:], "ordinary", 0, ORDINARY_S)
-        self.clips.record(source, self.timeline.reviews.audio(kept), ORDINARY_S)
+        with self._lock:  # against a second tap
+            if source not in self.clips.recordings():
+                kept = self._keep(source, samples[-1:], "ordinary", 0, 0)
+                self.clips.record(source, self.timeline.reviews.audio(kept), ORDINARY_S)
+
+    def stop_ordinary(self, form: Form) -> None:
+        if recording := self.clips.recordings().get(form.get("source", "")):
+            self.clips.stop_recording(recording[0])
+
+    def reset(self, _: Form) -> None:
+        self.learning.go_back(to_base=True)
 
     def learn(self, _: Form) -> None:
+        reviews = self.timeline.reviews
+        has_clips = any(reviews.audio(review.id).exists() for review in reviews.all())
+        if not has_clips and not self.learning.models.in_force().current.folder:
+            raise UsageError(
+                "None of your reviews has its sound, so there is nothing to learn from. "
+                "Switch clips on, and review the events that come after that."
+            )
         self.learning.start()
 
     def go_back(self, _: Form) -> None:
@@ -108,20 +157,29 @@ class Actions:
             start_s = end_s = 0.0
         if not 0 <= start_s < end_s <= entry.review.duration_s + 0.1:
             raise UsageError("Mark where the sound starts and ends, with the two sliders.")
+        label, title = self._label(form)
         named = msgspec.structs.replace(
-            entry.review, verdict="missed", label=self._label(form), start_s=start_s, end_s=end_s
+            entry.review, verdict="missed", label=label, title=title, start_s=start_s, end_s=end_s
         )
         self.timeline.reviews.put(named)
 
-    def _label(self, form: Form) -> str:
+    def _label(self, form: Form) -> tuple[str, str | None]:
         """A new name wins over one from the list. "Dog bark" is the known `dog_bark`."""
-        typed = "_".join((form.get("new_label", "").strip() or form.get("label", "")).split())
+        typed = " ".join((form.get("new_label", "").strip() or form.get("label", "")).split())
         if not typed:
             raise UsageError("Choose what it was, or type a new name.")
-        if typed.casefold() == LOUD:
+        if (
+            len(typed) > MAX_NAME_LENGTH
+            or not typed.isprintable()
+            or not any(map(str.isalnum, typed))
+        ):
+            raise UsageError(
+                f"A name needs a letter or a digit, and can have up to {MAX_NAME_LENGTH}."
+            )
+        if (label := label_for(typed)) == LOUD:
             raise UsageError(f"{LOUD!r} stands for any loud sound; choose another name.")
-        known = {"_".join(label.casefold().split()): label for label in self.known_labels()}
-        return known.get(typed.casefold()) or check_name("label", typed.lower())
+        known = {label_for(name): name for name in self.known_labels()}
+        return (known[label], None) if label in known else (label, typed)
 
     def _start_in_clip_s(self, entry: Entry) -> float:
         """A clip has less before its event if the source had only just begun."""

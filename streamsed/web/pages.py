@@ -38,10 +38,16 @@ class Pages:
     def routes(self) -> list[BaseRoute]:
         actions, answering = self._actions, self._answering
         on_events = actions.review, actions.undo, actions.delete, answering.snooze
-        others = answering.wake, actions.switch_clips, actions.record_ordinary, actions.learn
+        on_clips = (
+            actions.switch_clips,
+            actions.delete_all,
+            actions.record_ordinary,
+            actions.stop_ordinary,
+        )
+        others = *on_clips, answering.wake, actions.learn, actions.go_back, actions.reset
         posts: dict[str, Act] = {
             **{f"/events/{{id}}/{act.__name__}": partial(self._on_event, act) for act in on_events},
-            **{f"/{act.__name__}": partial(_plainly, act) for act in (*others, actions.go_back)},
+            **{f"/{act.__name__}": partial(_plainly, act) for act in others},
             "/events/{id}/acknowledge": answering.acknowledge,
             "/missed": lambda _, form: f"/events/{actions.keep_missed(form)}",
         }

@@ -37,11 +37,11 @@ class Renderer:
             lstrip_blocks=True,
         )
         self._templates.filters |= {
-            "spoken": spoken,
+            "spoken": self._spoken,
             "clock": self._clock,
             "iso": iso_time,
             "unix": unix_time,
-            "what": lambda incident: sound_in_rooms(incident.label, incident.sources),
+            "what": lambda incident: sound_in_rooms(self._spoken(incident.label), incident.sources),
             "duration": spoken_duration,
         }
 
@@ -67,6 +67,7 @@ class Renderer:
             urgent=control.settings.model.spec.urgent,
             clips=self._actions.clips,
             clip_settings=control.settings.config.clips,
+            stored=self._actions.stored,
             is_temporary=self._is_temporary,
             missed_s=MISSED_S,
             ordinary_s=ORDINARY_S,
@@ -79,6 +80,11 @@ class Renderer:
         elif isinstance(error, OSError | soundfile.SoundFileError):
             code, text = 500, "A file cannot be read or written; check the disk's free space."
         return self.open_page("problem", code, text=text)
+
+    def _spoken(self, label: str) -> str:
+        spec = self._actions.control.settings.model.spec
+        titles = spec.titles if label in spec.names else self._actions.titles()
+        return titles.get(label) or spoken(label)
 
     def _clock(self, unix_s: float) -> str:
         zone = self._actions.control.settings.config.zone

@@ -1,8 +1,13 @@
 """Events as the page shows them: from the history and from memory, with their clips and reviews."""
 
 import contextlib
+import time
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
+import soundfile
 
 from streamsed.errors import StreamsedError
 from streamsed.messages import Edge, Offset, Status, iso_time, unix_time
@@ -12,6 +17,7 @@ from streamsed.store.queries import Filter, Record, read_event, read_newest
 from streamsed.store.reviews import Review, Reviews
 
 _MAX_RECENT = 1000
+_CLIP_CLOSING_S = 0.5
 
 
 class Entry(NamedTuple):
@@ -31,6 +37,8 @@ class Timeline(Output):
         self.statuses: dict[str, Status] = {}
         self.latest: Status | None = None
         self._recent: dict[str, Record] = {}
+        self._onsets_s: dict[str, float] = {}
+        self._just_ended: deque[tuple[float, Record]] = deque()
 
     def send(self, item: Item) -> None:
         if isinstance(item, Status):
@@ -41,8 +49,20 @@ class Timeline(Output):
             self.statuses.pop(item.source, None)
         elif isinstance(item, Edge):
             self._keep(item, item.offset if isinstance(item, Offset) else item.detected_at)
+            if isinstance(item, Offset):
+                self._just_ended.append((time.monotonic(), self._recent[item.id]))
+
+    def tick(self) -> None:
+        """A review that was made while its event sounded gets the rest of it."""
+        while self._just_ended and time.monotonic() - self._just_ended[0][0] > _CLIP_CLOSING_S:
+            event = self._just_ended.popleft()[1]
+            if (review := self.reviews.get(event.id)) and review.duration_s < event.duration_s:
+                end_s, clip = review.start_s + event.duration_s, self.clip_path(event)
+                whole = msgspec.structs.replace(review, duration_s=event.duration_s, end_s=end_s)
+                self.reviews.put(whole, clip if clip.exists() else None)
 
     def _keep(self, edge: Edge, until_s: float) -> None:
+        self._onsets_s[edge.id] = edge.onset
         self._recent[edge.id] = Record(
             edge.id,
             edge.source,
@@ -54,7 +74,17 @@ class Timeline(Output):
             edge.peak_dbfs,
         )
         if len(self._recent) > _MAX_RECENT:
-            del self._recent[next(iter(self._recent))]
+            oldest = next(iter(self._recent))
+            del self._recent[oldest], self._onsets_s[oldest]
+
+    def raised(self, source: str) -> list[tuple[str, float, float]]:
+        """Its recent events' labels, onsets and offsets, on its own clock."""
+        onsets_s = self._onsets_s.copy()
+        return [
+            (event.label, onsets_s[event.id], onsets_s[event.id] + event.duration_s)
+            for event in self._recent.copy().values()
+            if event.source == source and event.id in onsets_s
+        ]
 
     def newest(self, wanted: Filter, most: int) -> tuple[int, list[Record]]:
         """How many events there are, and the last of them."""
@@ -80,12 +110,16 @@ class Timeline(Output):
 
     def of_review(self, review: Review) -> Entry:
         """A review outlasts its event in the history."""
+        duration_s = review.duration_s
+        if review.verdict == "ordinary":  # it may have been stopped at any time
+            with contextlib.suppress(soundfile.SoundFileError):
+                duration_s = soundfile.info(bytes(self.reviews.audio(review.id))).duration
         event = Record(
             review.id,
             review.source,
             review.heard or "",
             review.started,
-            review.duration_s,
+            duration_s,
             review.score or 0.0,
             "ended",
             None,

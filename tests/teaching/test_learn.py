@@ -43,7 +43,7 @@ def test_marking_a_true_alarm_as_false_is_refused(tmp_path, alarm_wav):
 
 def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(processes, home, tmp_path):
     folder = shutil.copytree(home.folder, tmp_path / "model")
-    assert "no reviewed clips" in run("learn", "--model", folder, code=2).stderr
+    assert "no reviewed clip" in run("learn", "--model", folder, code=2).stderr
     for number in range(2):
         add_review(number, sounds.tune(), verdict="missed", label="washer")
     add_review(2, sounds.hiss(1, 0.1), verdict="missed", label="once")

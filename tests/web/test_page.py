@@ -92,10 +92,10 @@ def test_foreign_requests_are_refused_and_names_stay_text(processes):
     with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
         row = "0" * 16, "r", "/../<i>", "<i>", 1.0, 1.0, 0.5, "ended"
         connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
-    refused = daemon.ask(review[0], {"verdict": "other", "new_label": "<i>"})
-    for answer in (refused, daemon.ask("/"), daemon.ask("/?label=%22%3E%3Ci%3E")):
+    daemon.ask(review[0], {"verdict": "other", "new_label": "<i>"})
+    for answer in (daemon.ask("/reviews"), daemon.ask("/"), daemon.ask("/?label=%22%3E%3Ci%3E")):
         assert "&lt;i&gt;" in answer.text and "<i>" not in answer.text
-    assert refused.status == daemon.ask("/?from=soon").status == 400
+    assert daemon.ask("/?from=soon").status == 400
     assert "Traceback" not in daemon.log()
 
 
@@ -218,3 +218,45 @@ def test_a_label_outside_its_hours_is_shown_as_paused(processes):
     hour = (datetime.now(UTC).hour + 6) % 23
     config = f'timezone = "UTC"\nrules.knock.hours = ["{hour:02}:00-{hour + 1:02}:00"]'
     assert "Paused, outside its hours: knock." in with_page(processes, config=config).ask("/").text
+
+
+def test_ordinary_sound_is_recorded_once_shown_stopped_and_deleted_with_the_rest(processes):
+    daemon = with_page(processes, config="clips.enabled = true")
+    daemon.hear(ALARM)
+    for _ in range(2):
+        daemon.ask("/record_ordinary", {"source": "hall"})
+    assert "Recording ordinary sound" in daemon.ask("/").text
+    daemon.feed(sounds.pcm(sounds.hiss(9)))
+    until(lambda: re.search(r"· (8\.[6-9]|9\.\d) s", daemon.ask("/reviews").text))
+    daemon.ask("/stop_ordinary", {"source": "hall"})
+    assert "Recording ordinary sound" not in daemon.ask("/").text
+    daemon.communicate()
+    daemon = with_page(processes, config="")
+    assert "2 clips are kept" in daemon.ask("/").text
+    daemon.ask("/delete_all", {})
+    assert not list(data_folder().rglob("*.wav")) and "kept, in" not in daemon.ask("/").text
+    assert "Switch clips on" in daemon.ask("/learn", {}).text
+
+
+def test_a_review_of_a_sounding_event_gets_all_of_it(processes):
+    daemon = with_page(processes, config="clips.enabled = true")
+    daemon.feed(sounds.pcm(sounds.scene(5, (2, sounds.pulses(3)))))
+    event = daemon.watcher.wait(type="onset", label="smoke_alarm")["id"]
+    until(lambda: daemon.ask(f"/events/{event}/audio.wav").status == 200)
+    daemon.ask(f"/events/{event}/review", {"verdict": "harmless"})
+    daemon.feed(sounds.pcm(sounds.scene(14, (0, sounds.pulses(6)))))
+    reviews = Reviews(ClipSettings().path)
+    until(lambda: reviews.get(event).duration_s > 8)
+    assert reviews.audio(event).stat().st_size > 10 * 32_000
+    assert reviews.get(event).verdict == "harmless"
+
+
+def test_what_raised_an_event_is_not_marked_as_missed(processes):
+    daemon = with_page(processes, config="clips.enabled = true")
+    daemon.feed(
+        sounds.pcm(sounds.scene(9, (2, sounds.hiss(1, 0.1)), (6, sounds.pulses(1, 700, 2))))
+    )
+    daemon.watcher.wait(type="onset", label="doorbell")
+    until(lambda: daemon.watcher.next(type="status")["position"] > 8.5)
+    daemon.ask("/missed", {"source": "hall"})
+    assert Reviews(ClipSettings().path).all()[0].start_s == pytest.approx(2, abs=0.3)
