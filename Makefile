@@ -28,6 +28,7 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.scale
 	$(DEV)/bin/python -m benchmarks.alerts
 	$(DEV)/bin/python -m benchmarks.simulation
+	$(DEV)/bin/python -m benchmarks.reports
 
 $(LIGHT)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)

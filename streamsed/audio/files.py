@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from streamsed.audio import headers
+from streamsed.audio import audiomoth, headers
 from streamsed.audio.conditioning import Loss, RawBlock, condition
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.errors import StreamsedError, UsageError, some_of
@@ -100,9 +100,15 @@ def _decode(path: Path) -> Iterator[RawBlock | Loss]:
     if sound is not None and not sound.frames:  # a recorder that died before it wrote the length
         sound.close()
         sound = None
-    damaged = yield from (
-        _decode_with_ffmpeg(path, read_on) if sound is None else _decode_with_libsndfile(sound)
-    )
+    damaged = False
+    if sound is None:
+        damaged = yield from _decode_with_ffmpeg(path, read_on)
+    elif (sound.subtype, sound.channels) == ("PCM_16", 1) and audiomoth.is_triggered(
+        path.name, sound.comment
+    ):
+        yield from audiomoth.expanded(_decode_with_libsndfile(sound))
+    else:
+        damaged = yield from _decode_with_libsndfile(sound)
     if holds_more:
         outcome = "used all of it" if read_on else "the rest was left out, so repair its header"
         log.warning("%s holds more than its header says; %s", path, outcome)

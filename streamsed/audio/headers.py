@@ -1,4 +1,4 @@
-"""Damage that shows in a file's headers, and that libsndfile passes over in silence."""
+"""What libsndfile passes over in a file's headers: damage, and some metadata."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ from typing import BinaryIO
 _BYTE_ORDERS = {b"RIFF": "<", b"RIFX": ">", b"FORM": ">"}
 _UNKNOWN_LENGTH = 0x7FFF0000  # streamed files claim this or more
 _PADDING_BYTES = 1024  # that recorders and taggers leave after the last chunk
-_MAX_CHUNKS = 1000
+_MAX_CHUNKS, _MAX_METADATA_BYTES = 1000, 1 << 20
 _OGG_PAGE = struct.Struct("<4s10xII4xB")  # signature, stream, page number, segments
 
 
@@ -38,6 +38,19 @@ def holds_more(file: BinaryIO) -> bool:
             return not is_chunk and not name.startswith(b"ID3")
         after_samples = name in (b"data", b"SSND")
     return False
+
+
+def wav_chunk(file: BinaryIO, wanted: bytes) -> bytes:
+    """Empty if it has none."""
+    position = 12
+    for _ in range(_MAX_CHUNKS if _read(file, 0, 4) == b"RIFF" else 0):
+        if len(header := _read(file, position, 8)) < 8:
+            break
+        name, length = struct.unpack("<4sI", header)
+        if name == wanted:
+            return _read(file, position + 8, min(length, _MAX_METADATA_BYTES))
+        position += 8 + length + length % 2
+    return b""
 
 
 def is_one_unbroken_ogg_stream(file: BinaryIO) -> bool:

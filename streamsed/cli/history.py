@@ -4,10 +4,10 @@ import json
 import logging
 import math
 import sys
-import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import datetime, timedelta, tzinfo
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -15,6 +15,7 @@ from typer import Option
 from streamsed.cli import options
 from streamsed.cli.tables import print_table
 from streamsed.cli.times import TIME_HELP, parse_time
+from streamsed.config.hours import local_time
 from streamsed.errors import StreamsedError, unknown_name
 from streamsed.plumbing.escaping import inert_cell, printable
 from streamsed.plumbing.names import split_labels
@@ -51,11 +52,12 @@ def history(
     from streamsed.config.schema import Config
     from streamsed.store.queries import read_history, read_listening, stored_names
 
+    settings = read_config(config, ("history", "timezone")) if config else Config()
+    zone = settings.zone
     start, end = (
-        default if text is None else parse_time(text)
+        default if text is None else parse_time(text, zone)
         for text, default in ((since, -math.inf), (until, math.inf))
     )
-    settings = read_config(config, ("history",)) if config else Config()
     path, wanted = settings.history.file, []
     for text, column in ((labels, "label"), (sources, "source")):
         known = set()
@@ -69,8 +71,8 @@ def history(
     exact = format != "table"
     if listening:
         rows: Iterator[Row] = (
-            {"source": source, "from": _shown(began, exact), "to": _shown(ended, exact)}
-            for source, began, ended in spans
+            {"source": source, "from": _shown(began, zone, exact), "to": _shown(ended, zone, exact)}
+            for source, began, ended, _ in spans
         )
         _print(
             ["source", "from", "to"], rows, format, lambda: "no source is known to have listened"
@@ -78,21 +80,21 @@ def history(
     elif by:
         _print(
             [by, "source", "label", "events", "duration_s"],
-            _summary(records, by),
+            _summary(records, by, zone),
             format,
             partial(_no_events, spans),
         )
     else:
         columns = ["time", "source", "label", "duration_s", "score", "reason"]
         columns += ["id", "peak_dbfs"] if exact else ["peak_dbfs"]
-        events = (_event(record, exact) for record in records)
+        events = (_event(record, zone, exact) for record in records)
         _print(columns, events, format, partial(_no_events, spans))
 
 
 def _no_events(spans: Iterable["Listening"]) -> str:
     """Which means little unless someone was listening."""
     heard_s: dict[str, float] = {}
-    for source, began, ended in spans:
+    for source, began, ended, _ in spans:
         heard_s[source] = heard_s.get(source, 0) + ended - began
     heard = [f"{name} listened for {timedelta(seconds=round(s))}" for name, s in heard_s.items()]
     return printable(
@@ -112,31 +114,35 @@ def _configured_names(config: "Config", column: str) -> list[str]:
         return []
 
 
-def _shown(unix_s: float, exact: bool) -> str:
-    local = datetime.fromtimestamp(unix_s).astimezone()
+def _shown(unix_s: float, zone: tzinfo | None, exact: bool) -> str:
+    local = (
+        datetime.fromtimestamp(unix_s, zone)
+        if zone
+        else datetime.fromtimestamp(unix_s).astimezone()
+    )
     return local.isoformat(timespec="milliseconds") if exact else f"{local:%Y-%m-%d %H:%M:%S}"
 
 
-def _event(record: "Record", exact: bool) -> Row:
-    shown = {"time": _shown(record.started, exact), "reason": record.reason or "open"}
+def _event(record: "Record", zone: tzinfo | None, exact: bool) -> Row:
+    shown = {"time": _shown(record.started, zone, exact), "reason": record.reason or "open"}
     return record._asdict() | shown
 
 
-def _summary(records: Iterable["Record"], by: str) -> Iterator[Row]:
-    for period, within in itertools.groupby(
-        records, lambda record: time.strftime(_PERIODS[by], time.localtime(record.started))
-    ):
-        durations: dict[tuple[str, str], list[float]] = {}
-        for record in within:
-            durations.setdefault((record.source, record.label), []).append(record.duration_s)
-        for (source, label), lengths in sorted(durations.items()):
-            yield {
-                by: period,
-                "source": source,
-                "label": label,
-                "events": len(lengths),
-                "duration_s": round(sum(lengths), 1),
-            }
+def _summary(records: Iterable["Record"], by: str, zone: tzinfo | None) -> Iterator[Row]:
+    """An event counts in each period that it reaches into, with its time there."""
+    from streamsed.reports.summary import Total, pieces
+
+    period_of = cache(lambda step: local_time(step, zone).strftime(_PERIODS[by]))
+    totals: dict[tuple[str, str, str], Total] = defaultdict(Total)
+    for record in records:
+        own = pieces(record.started, record.started + record.duration_s)
+        for period, lengths in itertools.groupby(own, lambda piece: period_of(piece[0])):
+            total = totals[period, record.source, record.label]
+            total.count += 1
+            total.duration_s += sum(length_s for _, length_s in lengths)
+    for (period, source, label), total in sorted(totals.items()):
+        figures = {"events": total.count, "duration_s": round(total.duration_s, 1)}
+        yield {by: period, "source": source, "label": label, **figures}
 
 
 def _print(

@@ -22,6 +22,8 @@ def report(
     paths: Annotated[
         list[Path] | None, Argument(metavar="[PATH]...", help="Recordings, or folders of them.")
     ] = None,
+    title: Annotated[str, Option(metavar="TEXT", help="The report's heading.")] = "Sound report",
+    place: Annotated[str, Option(metavar="TEXT", help="Where it was recorded.")] = "",
     since: Annotated[
         str | None, Option(metavar="TIME", help=f"Read the history, from {TIME_HELP}")
     ] = None,
@@ -70,13 +72,12 @@ def report(
 ) -> None:
     """Write index.html, events.csv and clips, with clock times, from recordings or the history.
 
-    The same command goes on after an interruption, and leaves out rows deleted from events.csv.
+    The same command goes on after an interruption, and keeps your edits to events.csv.
     """
-    from streamsed.audio.files import expand_folders
     from streamsed.config.loading import read_config
     from streamsed.config.schema import Config
     from streamsed.detection.settings import gather
-    from streamsed.reports import from_files, from_history, page, streams
+    from streamsed.reports import from_files, from_history, page, streams, table
     from streamsed.reports.folder import ReportFolder
 
     if bool(paths) == bool(since or until or sources):
@@ -93,17 +94,16 @@ def report(
     if abs(offset_s) > _LONGEST_OFFSET_S:
         raise UsageError("--clock-offset is over 60 years; use --start")
     if paths:
-        files = [f for f in expand_folders(paths) if not f.resolve().is_relative_to(out.resolve())]
         clock = streams.Clock(zone, date_order, _start(start, zone) if start else None, offset_s)
-        timed, left_out = streams.timed_files(files, clock)
+        timed, findings = streams.timed_files(_named(paths, out), clock)
         if not timed:
             raise (
                 typer.Exit(1)
-                if left_out
+                if findings.files
                 else UsageError("--out holds the recordings; choose another")
             )
-        folder, workers = ReportFolder(out, keep, all_rows), threads or os.cpu_count() or 1
-        findings = from_files.hear_files(
+        folder, workers = ReportFolder(out, keep), threads or os.cpu_count() or 1
+        from_files.hear_files(
             timed,
             settings.model,
             settings.config.compute,
@@ -112,8 +112,9 @@ def report(
             workers,
             out,
             clips,
+            findings,
+            all_rows,
         )
-        findings.files += left_out
     else:
         times = (
             parse_time(since, zone) if since else -math.inf,
@@ -124,7 +125,7 @@ def report(
             raise StreamsedError(
                 f"there is no history at {stored.history.file}; `listen` writes it"
             )
-        folder = ReportFolder(out, keep, all_rows)
+        folder = ReportFolder(out, keep)
         findings = from_history.read_stored(
             stored.history.file,
             stored.clips.path,
@@ -134,13 +135,39 @@ def report(
             out if clips else None,
             all_rows,
         )
-    folder.strike_out(findings)
-    layout = page.Layout(zone, split_list(quiet_hours), gap_s, settings.accuracy())
-    lines = folder.csv_lines(findings.rows, zone)
-    folder.write(findings.rows, lines, page.render(findings, layout, folder.has_clip, lines))
+    folder.apply_edits(findings, zone, all_rows)
+    layout = page.Layout(
+        title,
+        place,
+        zone,
+        split_list(quiet_hours),
+        gap_s,
+        settings.accuracy(),
+        settings.flags.labels or (),
+        settings.model.spec.titles,
+    )
+    stored_clips, edits, count = folder.clips(), folder.edits, len(findings.rows)
+    rows = [*findings.rows, *findings.near_misses]
+    lines = list(table.csv_lines(rows, zone, stored_clips, edits.columns, edits.notes))
+    tables = {"events.csv": lines[: 1 + count], "near_misses.csv": [lines[0], *lines[1 + count :]]}
+    folder.write(findings, tables, page.render(findings, layout, stored_clips, lines))
     struck = f", and {findings.left_out} left out as wrong" if findings.left_out else ""
     print(printable(f"Wrote {out / 'index.html'}. Events: {len(findings.rows)}{struck}."))
     raise typer.Exit(int(any(file.started is None for file in findings.files)))
+
+
+def _named(paths: list[Path], out: Path) -> dict[Path, str]:
+    """Each recording, and its name from the folder that was given. A report shows no more."""
+    from streamsed.audio.files import expand_folders
+
+    named = {}
+    for path in paths:
+        top = path if path.is_dir() else path.parent
+        for file in expand_folders([path]):
+            if not file.resolve().is_relative_to(out.resolve()):
+                is_plain = not file.is_absolute() and ".." not in file.parts
+                named[file] = str(file if is_plain else top.resolve().name / file.relative_to(top))
+    return named
 
 
 def _start(text: str, zone: tzinfo | None) -> float:

@@ -1,35 +1,26 @@
-"""When a recording began. A date that can be read two ways is never guessed."""
+"""When a recording began, by its metadata or else by its name."""
 
 import contextlib
-import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import av
+from guano import GuanoFile
 
+from streamsed.audio import audiomoth, headers
 from streamsed.audio.ffmpeg import CONTAINERS, open_container
 from streamsed.audio.files import read_blocks
 from streamsed.errors import StreamsedError
+from streamsed.reports.name_times import YEARS, DateOrder, NamedTime, time_in_name
 from streamsed.units import SAMPLE_RATE
 
-log = logging.getLogger(__name__)
-
-DateOrder = Literal["ymd", "dmy", "mdy"]
-
-_YEARS = range(1990, 2100)  # a clock that was never set says 1904, 1970 or 1980
 _DISAGREEMENT_S = 120
 _AUDIOMOTH = re.compile(
     r"Recorded at (\d\d:\d\d:\d\d)\S* (\d\d)/(\d\d)/(\d{4}) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
-)
-_IN_NAME = re.compile(
-    r"(?<!\d)(?=(?P<date>\d{8}|\d{6}(?!\d)|\d{1,4}(?P<mark>[-_. ])\d\d?(?P=mark)\d{1,4}(?!\d))"
-    r"(?:[-_ T,]*|\sat\s)(?P<time>\d{6}|\d\d?[-_.:h]\d\d(?:[-_.:m]\d\d)?)(?!\d)"
-    r"\s?(?P<suffix>(?:Z|UTC|[AP]M)(?![a-z]))?)",
-    re.IGNORECASE,
 )
 
 
@@ -41,6 +32,7 @@ class Probed(NamedTuple):
 class Start(NamedTuple):
     unix_s: float
     origin: str  # where that comes from, for the report
+    doubt: str = ""
 
 
 def probe(path: Path) -> Probed:
@@ -53,22 +45,36 @@ def probe(path: Path) -> Probed:
             open_container(file, options=options) as container,
         ):
             tags = {name.lower(): value for name, value in container.metadata.items()}
+            tags["guano"] = headers.wav_chunk(file, b"guan").decode(errors="replace")
             duration_s = (container.duration or 0) / av.time_base
+    if audiomoth.is_triggered(path.name, tags.get("comment", "")):
+        duration_s = 0.0
     # Decoding finds the length where no header has it, and says what is wrong with a bad file.
     return Probed(tags, duration_s or sum(map(len, read_blocks(path))) / SAMPLE_RATE)
 
 
 def start_of(path: Path, probed: Probed, zone: tzinfo | None, order: DateOrder | None) -> Start:
-    """The recorder's own metadata, or else the name. Times without a zone are in `zone`."""
-    if noted := _from_metadata(probed):
-        start = Start(unix_time_of(noted[0], zone), noted[1])
-        with contextlib.suppress(StreamsedError):
-            apart_s = abs(unix_time_of(_from_name(path.stem, order), zone) - start.unix_s)
-            # Whole quarters of an hour are a time zone, in which AudioMoths often name files.
-            if min(apart_s % 900, -apart_s % 900) > _DISAGREEMENT_S or apart_s > 86_400:
-                log.warning("%s: its name gives another time than its %s", path, start.origin)
-        return start
-    return Start(unix_time_of(_from_name(path.stem, order), zone), "name")
+    """Times without a zone are in `zone`."""
+    noted = _from_metadata(probed)
+    if noted is None:
+        named = time_in_name(path.stem, order, probed.duration_s)
+        return Start(unix_time_of(named.moment, zone), "name", named.doubt)
+    (moment, origin), also = noted, None
+    with contextlib.suppress(StreamsedError):
+        also = time_in_name(path.stem, order, probed.duration_s)
+    unix_s = unix_time_of(moment, (also and also.moment.tzinfo) or zone)
+    if also and _disagrees(also, unix_s, zone):
+        return Start(unix_s, origin, f"its name gives another time than its {origin}")
+    return Start(unix_s, origin)
+
+
+def _disagrees(named: NamedTime, unix_s: float, zone: tzinfo | None) -> bool:
+    moment = named.moment
+    apart_s = abs(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() - unix_s)
+    if moment.tzinfo or apart_s > 86_400:
+        return apart_s > _DISAGREEMENT_S
+    # Whole quarters of an hour are a time zone, in which recorders often name their files.
+    return min(apart_s % 900, -apart_s % 900) > _DISAGREEMENT_S and not named.doubt
 
 
 def unix_time_of(moment: datetime, zone: tzinfo | None) -> float:
@@ -81,6 +87,16 @@ def unix_time_of(moment: datetime, zone: tzinfo | None) -> float:
     return moment.timestamp()
 
 
+def _from_guano(text: str) -> datetime | None:
+    try:
+        moment: datetime | str | None = GuanoFile.from_string(text).get("Timestamp")
+    except ValueError:
+        moment = text
+    if isinstance(moment, str):
+        raise StreamsedError("the time in its GUANO metadata cannot be read; give --start")
+    return moment
+
+
 def _from_metadata(probed: Probed) -> tuple[datetime, str] | None:
     tags, found = probed.tags, None
     written = tags.get("creation_time", "")
@@ -90,52 +106,16 @@ def _from_metadata(probed: Probed) -> tuple[datetime, str] | None:
             offset = timedelta(hours=int(hours), minutes=int(minutes)) * (-1 if sign == "-" else 1)
             moment = datetime.fromisoformat(f"{year}-{month}-{day}T{clock}")
             found = moment.replace(tzinfo=timezone(offset)), "AudioMoth metadata"
+        elif stamp := _from_guano(tags.get("guano", "")):
+            found = stamp, "GUANO metadata"
         elif re.fullmatch(r"\d\d\D\d\d\D\d\d", written):  # BWF allows any mark between the fields
             digits = re.sub(r"\D", "", tags.get("date", "") + written)
             found = datetime.fromisoformat(f"{digits[:-6]}T{digits[-6:]}"), "BWF metadata"
         elif written := tags.get("com.apple.quicktime.creationdate", written):
             moment = datetime.fromisoformat(written.rpartition(";")[2])  # FFmpeg 9 joins repeats
             if "com.android.version" in tags:  # it stamps a file when it closes it
-                found = (
-                    moment - timedelta(seconds=probed.duration_s),
-                    "creation time, less its length",
-                )
+                moment -= timedelta(seconds=probed.duration_s)
+                found = moment, "creation time, less its length"
             else:
                 found = moment, "creation time"
-    return found if found and found[0].year in _YEARS else None
-
-
-def _from_name(name: str, order: DateOrder | None) -> datetime:
-    readings = sorted(
-        {reading for found in _IN_NAME.finditer(name) for reading in _readings(found, order)},
-        key=str,
-    )
-    if not readings:
-        raise StreamsedError(
-            "neither its metadata nor its name has a date and a time; give --start"
-        )
-    if len(readings) > 1:
-        cure = "--start" if order else "--date-order, or --start"
-        raise StreamsedError(f"its name could mean {readings[0]} or {readings[1]}; give {cure}")
-    return readings[0]
-
-
-def _readings(found: re.Match[str], order: DateOrder | None) -> Iterator[datetime]:
-    text, suffix = found["date"], (found["suffix"] or "").upper()
-    hour, *rest = map(int, re.findall(r"\d\d?", found["time"]))
-    hour = hour % 12 + (12 if suffix == "PM" else 0) if suffix in ("AM", "PM") else hour
-    for each in [order] if order else ["ymd", "dmy", "mdy"]:
-        if found["mark"]:
-            parts = text.split(found["mark"])
-        else:
-            first = len(text) - 4 if each == "ymd" else 2
-            parts = [text[:first], text[first : first + 2], text[first + 2 :]]
-        fields = dict(zip(each, parts, strict=True))
-        year = int(fields["y"]) + (2000 if len(fields["y"]) == 2 else 0)
-        with contextlib.suppress(ValueError):
-            if year in _YEARS:
-                yield datetime.combine(
-                    date(year, int(fields["m"]), int(fields["d"])),
-                    time(hour, rest[0], rest[1] if rest[1:] else 0),
-                    UTC if suffix in ("Z", "UTC") else None,
-                )
+    return found if found and found[0].year in YEARS else None

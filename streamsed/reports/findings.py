@@ -1,9 +1,13 @@
 """What a report is made from, whichever way it was gathered."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamsed.store.queries import Listening
+
+Origin = Literal[
+    "detected", "near miss", "accepted by the user", "added by the user", "renamed by the user"
+]
 
 
 class Row(NamedTuple):
@@ -12,10 +16,11 @@ class Row(NamedTuple):
     duration_s: float
     label: str
     source: str
-    score: float
+    score: float | None
     peak_dbfs: float | None
-    file: str = ""
+    file: str = ""  # without the folders above the one that was given
     onset: float | None = None  # within that file
+    origin: Origin = "detected"
 
     @property
     def ended(self) -> float:
@@ -32,11 +37,15 @@ class FileNote(NamedTuple):
     started: float | None  # None if it was left out
     duration_s: float
     note: str  # where its time comes from, or why it was left out
+    sha256: str = ""
 
 
 @dataclass
 class Findings:
     rows: list[Row] = field(default_factory=list)
+    near_misses: list[Row] = field(default_factory=list)
     recorded: list[Listening] = field(default_factory=list)
     files: list[FileNote] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # sentences, for the report's top
     left_out: int = 0  # rows that the user marked as wrong
+    paths: dict[str, bytes] = field(default_factory=dict)  # each file's full one, never shown

@@ -2,10 +2,8 @@
 
 import bisect
 import contextlib
-import hashlib
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -25,9 +23,11 @@ from streamsed.model.folder import Model
 from streamsed.plumbing.files import replace_file
 from streamsed.plumbing.progress import meter
 from streamsed.reports.findings import FileNote, Findings, Row
+from streamsed.reports.ids import digest, event_id
+from streamsed.reports.near_misses import NearMisses, chosen_near_misses
 from streamsed.reports.streams import Job, TimedFile, jobs_of
 from streamsed.store.queries import Listening
-from streamsed.units import SAMPLE_RATE, Floats
+from streamsed.units import SAMPLE_RATE, SILENCE_DBFS, Floats
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _OVERLAP_S = 30
 _CLIP_MARGIN_S, _LONGEST_CLIP_S = 1, 10
 _KEPT_S = 30
+_TOUCHING_S = 0.01
 
 
 class _Found(msgspec.Struct):
@@ -47,6 +48,7 @@ class _Found(msgspec.Struct):
     label: str
     score: float
     peak_dbfs: float | None
+    is_near_miss: bool
 
 
 class _Result(msgspec.Struct):
@@ -64,19 +66,24 @@ def hear_files(
     workers: int,
     out: Path,
     with_clips: bool,
-) -> Findings:
+    findings: Findings,
+    needs_all_clips: bool = False,
+) -> None:
+    """Adds to `findings`."""
     jobs, steps = list(jobs_of(files)), out / ".progress"
     steps.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings = [model.spec, rulebook.rules, rulebook.loudness, channel, with_clips]
-    saved = [steps / f"{_digest(settings, _stamps(job))}.json" for job in jobs]
+    saved = [steps / f"{digest(settings, _stamps(job))}.json" for job in jobs]
     with meter(sum(file.duration_s for file in files) / 60, "minutes heard") as advance:
 
         def work(pipeline: Pipeline, index: int, abandoned: threading.Event) -> _Result:
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 result = msgspec.json.decode(saved[index].read_bytes(), type=_Result)
-                advance(sum(result.lengths_s) / 60)
-                return result
-            listener = _Listener(jobs[index], out if with_clips else None)
+                clips = (out / "clips" / f"{f.id}.wav" for f in result.found if not f.is_near_miss)
+                if not (with_clips and needs_all_clips) or all(map(Path.exists, clips)):
+                    advance(sum(result.lengths_s) / 60)
+                    return result
+            listener = _Listener(jobs[index], out if with_clips else None, NearMisses(pipeline))
             result = listener.hear(pipeline, channel, advance, abandoned)
             if not abandoned.is_set() and not result.errors:
                 replace_file(saved[index], msgspec.json.encode(result))
@@ -85,35 +92,29 @@ def hear_files(
         results = list(on_pipelines(work, range(len(jobs)), model, compute, rulebook, workers))
     for stale in {*steps.iterdir()} - {*saved}:
         stale.unlink()
-    findings, earlier = Findings(), 0
     for job, result in zip(jobs, results, strict=True):
-        count = len(findings.rows)
-        _add(findings, job, result, count if job.is_first else earlier)
-        earlier = count if job.is_first else earlier
-    return findings
+        _add(findings, job, result)
+    findings.rows = _merged(findings.rows)
+    findings.near_misses = chosen_near_misses(_merged(findings.near_misses), findings.rows)
 
 
 def _stamps(job: Job) -> list[object]:
     files = [*job.files, *job.following[:1]]
-    stats = [(os.fsencode(file.path.resolve()), file.path.stat()) for file in files]
-    return [len(job.files), *((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats)]
+    return [len(job.files), *((file.sha256, file.twin) for file in files)]
 
 
-def _digest(*key: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:16]
-
-
-def _add(findings: Findings, job: Job, result: _Result, stream_begins: int) -> None:
-    """An event that the job before also heard is one event."""
+def _add(findings: Findings, job: Job, result: _Result) -> None:
     for index, (file, length_s) in enumerate(zip(job.files, result.lengths_s, strict=True)):
         if error := result.errors.get(index):
             log.error("%s", error)
-            findings.files.append(FileNote(str(file.path), None, 0, f"Left out: {error}"))
+            note = f"Left out: {error.removeprefix(f'{file.path}: ')}"
+            findings.files.append(FileNote(file.name, None, 0, note, file.sha256))
         else:
-            findings.files.append(FileNote(str(file.path), file.started, length_s, file.origin))
+            findings.files.append(
+                FileNote(file.name, file.started, length_s, file.origin, file.sha256)
+            )
             findings.recorded.append(Listening(file.source, file.started, file.started + length_s))
-    rows, files, begins = findings.rows, [*job.files, *job.following], job.files[0].started
-    shared = [index for index in range(stream_begins, len(rows)) if rows[index].ended > begins]
+    files = [*job.files, *job.following]
     for found in result.found:
         file = files[found.file]
         row = Row(
@@ -124,37 +125,40 @@ def _add(findings: Findings, job: Job, result: _Result, stream_begins: int) -> N
             file.source,
             found.score,
             found.peak_dbfs,
-            str(file.path),
+            file.name,
             found.onset,
+            "near miss" if found.is_near_miss else "detected",
         )
-        same = [i for i in shared if _are_one(rows[i], row)]
-        if same:
-            rows[same[0]] = _joined(rows[same[0]], row)
-        elif job.is_first or row.ended > begins + _OVERLAP_S / 2:
-            rows.append(row)
+        # What ends so soon, the job before has heard with a past.
+        if job.is_first or row.ended > job.files[0].started + _OVERLAP_S / 2:
+            (findings.near_misses if found.is_near_miss else findings.rows).append(row)
 
 
-def _are_one(first: Row, second: Row) -> bool:
-    return (
-        first.label == second.label
-        and first.started < second.ended
-        and second.started < first.ended
-    )
-
-
-def _joined(first: Row, second: Row) -> Row:
-    return first._replace(
-        duration_s=round(max(first.ended, second.ended) - first.started, 3),
-        score=max(first.score, second.score),
-        peak_dbfs=max(first.peak_dbfs or -math.inf, second.peak_dbfs or -math.inf),
-    )
+def _merged(rows: Sequence[Row]) -> list[Row]:
+    """An event that two jobs, or two recordings of one source, have heard is one event."""
+    merged: list[Row] = []
+    for row in sorted(rows, key=lambda row: (row.source, row.label, row.started)):
+        last = merged[-1] if merged else None
+        if (
+            last
+            and (last.source, last.label) == (row.source, row.label)
+            and row.started < last.ended - _TOUCHING_S
+        ):
+            merged[-1] = last._replace(
+                duration_s=round(max(last.ended, row.ended) - last.started, 3),
+                score=max(last.score or 0, row.score or 0),
+                peak_dbfs=max(last.peak_dbfs or SILENCE_DBFS, row.peak_dbfs or SILENCE_DBFS),
+            )
+        else:
+            merged.append(row)
+    return merged
 
 
 class _Listener:
     """Hears one job, and writes each event's clip as soon as that has passed."""
 
-    def __init__(self, job: Job, out: Path | None) -> None:
-        self._job, self._out = job, out
+    def __init__(self, job: Job, out: Path | None, near_misses: NearMisses) -> None:
+        self._job, self._out, self._near_misses = job, out, near_misses
         self._files, self._result = [*job.files, *job.following], _Result()
         self._starts_s: list[float] = []  # of each file, on the pipeline's clock
         self._recent: Floats = np.empty(0, np.float32)
@@ -174,8 +178,14 @@ class _Listener:
                 return self._result
             self._heard += len(samples)
             self._recent = np.concatenate([self._recent[-_KEPT_S * SAMPLE_RATE :], samples])
-            self._note(pipeline.push(samples).changes, self._heard / SAMPLE_RATE)
-        self._note(pipeline.flush().changes, math.inf)
+            update = pipeline.push(samples)
+            self._note(self._near_misses.push(update.readings), is_near_miss=True)
+            self._note(update.changes, is_near_miss=False)
+            self._write_clips(self._heard / SAMPLE_RATE)
+        update = pipeline.flush()
+        self._note(self._near_misses.push(update.readings, ends=True), is_near_miss=True)
+        self._note(update.changes, is_near_miss=False)
+        self._write_clips(math.inf)
         return self._result
 
     def _blocks(self, channel: int | None, advance: Callable[[float], None]) -> Iterator[Floats]:
@@ -197,13 +207,12 @@ class _Listener:
                     if self._heard >= end:
                         return
 
-    def _note(self, changes: Sequence[Change], now_s: float) -> None:
+    def _note(self, changes: Sequence[Change], is_near_miss: bool) -> None:
         for change in changes:
-            file = bisect.bisect(self._starts_s, change.onset) - 1
+            file = max(0, bisect.bisect(self._starts_s, change.onset) - 1)
             onset = round(change.onset - self._starts_s[file], 3)
-            event = "e" + _digest(
-                os.fsencode(self._files[file].path.resolve()), change.label, onset
-            )
+            own = self._files[file]
+            event = event_id(f"{own.sha256}{own.twin or ''}", change.label, onset)
             first_s = change.onset - _CLIP_MARGIN_S
             if change.offset is None:
                 self._unclipped[event] = first_s, first_s + _LONGEST_CLIP_S
@@ -213,8 +222,19 @@ class _Listener:
                 self._unclipped[event] = first_s, last_s
             duration_s = round(change.offset - change.onset, 3)
             self._result.found.append(
-                _Found(event, file, onset, duration_s, change.label, change.score, change.peak_dbfs)
+                _Found(
+                    event,
+                    file,
+                    onset,
+                    duration_s,
+                    change.label,
+                    change.score,
+                    change.peak_dbfs,
+                    is_near_miss,
+                )
             )
+
+    def _write_clips(self, now_s: float) -> None:
         for event, times_s in list(self._unclipped.items()):
             if times_s[1] <= now_s:
                 self._write_clip(event, self._unclipped.pop(event))

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from streamsed.messages import iso_time
-from streamsed.plumbing.files import replace_file
 from streamsed.reports.findings import Findings, Row
+from streamsed.store.clip_folder import own_clips
 from streamsed.store.clips import clip_name
 from streamsed.store.queries import read_history, read_listening
 from streamsed.store.reviews import Reviews
@@ -28,10 +29,12 @@ def read_stored(
         Reviews(clips),
     )
     verdicts = {} if all_rows else {review.id: review for review in reviews.all()}
+    reviewed = {clip.stem for clip in reviews.folder.glob("*.wav")}
+    stored = {clip.name for clip in own_clips(clips)} if out else set()
     for event in read_history(history, *times, (), sources):
         label = verdicts[event.id].label if event.id in verdicts else event.label
         if label is None or (labels and label not in labels):
-            findings.left_out += event.label in (labels or [event.label])
+            findings.left_out += 1 if event.label in (labels or [event.label]) else 0
             continue
         event_id = re.sub(r"\W", "", event.id)
         row = Row(
@@ -45,7 +48,9 @@ def read_stored(
         )
         findings.rows.append(row)
         name = clip_name(iso_time(event.started), event.source, event.label, event.id)
-        for clip in (reviews.audio(event_id), clips / name) if out else ():
+        if out and (name in stored or event_id in reviewed):
             with contextlib.suppress(FileNotFoundError):
-                replace_file((out or Path()) / row.clip, clip.read_bytes(), private=True)
+                clip = clips / name if name in stored else reviews.audio(event_id)
+                (out / row.clip).touch(0o600)
+                shutil.copyfile(clip, out / row.clip)
     return findings

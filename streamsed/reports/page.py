@@ -1,32 +1,93 @@
-"""index.html, which needs nothing but the clips beside it."""
+"""index.html, which needs nothing but what lies beside it."""
 
-import itertools
-from collections.abc import Callable, Sequence
+import heapq
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 import jinja2
 
-from streamsed.config.hours import local_time, spoken_duration, within
+from streamsed.config.hours import local_time, spoken_duration
 from streamsed.model.folder import Accuracy
 from streamsed.plumbing.names import spoken
 from streamsed.reports import summary
-from streamsed.reports.findings import Findings, Row
+from streamsed.reports.findings import Findings
+from streamsed.reports.ids import digest
 
 _TOP = 10
+_MOST_INLINE, _PART_EVENTS = 2000, 500  # beyond the first, the list is in parts that load on a tap
 
 
 class Layout(NamedTuple):
+    title: str
+    place: str
     zone: tzinfo | None
     quiet_hours: Sequence[str]
     episode_gap_s: float
     accuracy: dict[str, Accuracy | None]  # of each label that was listened for
+    asked_labels: Sequence[str]
+    titles: Mapping[str, str]
 
 
 def render(
-    findings: Findings, layout: Layout, has_clip: Callable[[Row], bool], csv_lines: Sequence[str]
-) -> str:
-    rows, zone = findings.rows, layout.zone
+    findings: Findings, layout: Layout, clips: Container[str], lines: Sequence[str]
+) -> dict[str, str]:
+    """Its files' texts, by name. `lines` are the CSV's header, its rows, and the near misses."""
+    rows, zone, templates = findings.rows, layout.zone, _templates(layout, clips)
+    totals = summary.totals(rows)
+    labels = list(dict.fromkeys([*totals, *layout.asked_labels])) or list(layout.accuracy)
+    wanted = layout.asked_labels or list(totals)
+    recorded = [span for span in findings.recorded if all(map(span.covers, wanted))]
+    by_source = defaultdict(list)
+    for row in rows:
+        by_source[row.source].append(row)
+    sources = sorted({*by_source, *(span.source for span in findings.recorded)})
+    all_days = summary.days(rows, recorded, zone)
+    maps = {
+        source: summary.days(by_source[source], [s for s in recorded if s.source == source], zone)
+        for source in sources
+    }
+    episodes = summary.episodes(rows, layout.episode_gap_s)
+    table = {"ids": ["", *(row.id for row in (*rows, *findings.near_misses))], "lines": lines}
+    parts = list(_parts(episodes)) if len(rows) > _MOST_INLINE else []
+    files = {"parts/table.js": f"table = {json.dumps(table)};"} if parts else {}
+    for number, part in enumerate(parts):
+        html = templates.get_template("part.html").render(episodes=part, several=len(sources) > 1)
+        files[f"parts/{number}.js"] = f"showPart({number}, {json.dumps(html)});"
+    noons = (datetime.combine(day.date, datetime.min.time()).replace(hour=12) for day in all_days)
+    zones = {f"{noon.replace(tzinfo=zone) if zone else noon.astimezone():%Z}" for noon in noons}
+    with_level = (row for row in rows if row.peak_dbfs is not None)
+    index = templates.get_template("report.html").render(
+        findings=findings,
+        layout=layout,
+        made=time.time(),
+        key=digest(table["ids"]),
+        zone_names=" and ".join(sorted(zones)),
+        days=all_days,
+        labels=labels,
+        totals=totals,
+        quiet=summary.totals_within(rows, layout.quiet_hours, zone),
+        listened_s={label: summary.listened_s(findings.recorded, label) for label in labels},
+        episode_counts=Counter(episode.rows[0].label for episode in episodes),
+        by_day=summary.totals_by_day(rows, zone),
+        by_origin=Counter(row.origin for row in rows),
+        maps=maps,
+        several=len(sources) > 1,
+        busiest=max([1, *(hour.events for day in all_days for hour in day.hours)]),
+        longest=heapq.nlargest(_TOP, rows, key=lambda row: row.duration_s),
+        loudest=heapq.nlargest(_TOP, with_level, key=lambda row: row.peak_dbfs or 0),
+        episodes=episodes,
+        near_misses=[summary.Episode([row]) for row in findings.near_misses],
+        parts=parts,
+        table=None if parts else table,
+    )
+    return files | {"index.html": index}
+
+
+def _templates(layout: Layout, clips: Container[str]) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("streamsed.reports"),
         autoescape=True,
@@ -34,38 +95,25 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals["clips"] = clips
     templates.filters |= {
-        "spoken": spoken,
+        "spoken": lambda label: layout.titles.get(label) or spoken(label),
         "duration": spoken_duration,
-        "clock": lambda unix_s: f"{local_time(unix_s, zone):%a %Y-%m-%d %H:%M:%S}",
+        "clock": lambda unix_s: f"{local_time(unix_s, layout.zone):%a %Y-%m-%d %H:%M:%S}",
+        "time": lambda unix_s: local_time(unix_s, layout.zone).time().isoformat("seconds"),
     }
-    maps = {
-        source: summary.days(
-            [row for row in rows if row.source == source],
-            [span for span in findings.recorded if span.source == source],
-            zone,
-        )
-        for source in sorted({each.source for each in (*rows, *findings.recorded)})  # type: ignore[attr-defined]
-    }
-    all_days = summary.days(rows, findings.recorded, zone)
-    by_day = itertools.groupby(rows, lambda row: local_time(row.started, zone).date())
-    times = [span.started for span in findings.recorded] + [row.started for row in rows]
-    offsets = sorted({f"{datetime.fromtimestamp(t).astimezone(zone):%Z}" for t in times})
-    return templates.get_template("report.html").render(
-        findings=findings,
-        layout=layout,
-        zone_names=" and ".join(offsets),
-        days=all_days,
-        totals=summary.totals(rows),
-        quiet=summary.totals(row for row in rows if within(layout.quiet_hours, row.started, zone)),
-        by_day={day: summary.totals(its_rows) for day, its_rows in by_day},
-        maps=maps,
-        busiest=max([1, *(hour.events for day in all_days for hour in day.hours)]),
-        longest=sorted(rows, key=lambda row: -row.duration_s)[:_TOP],
-        loudest=sorted(
-            (r for r in rows if r.peak_dbfs is not None), key=lambda r: -(r.peak_dbfs or 0)
-        )[:_TOP],
-        episodes=summary.episodes(rows, layout.episode_gap_s),
-        has_clip=has_clip,
-        csv_lines=csv_lines,
-    )
+    return templates
+
+
+def _parts(episodes: Sequence[summary.Episode]) -> Iterator[list[summary.Episode]]:
+    """A long episode goes on in the next part."""
+    part: list[summary.Episode] = []
+    count = 0
+    for episode in episodes:
+        for first in range(0, len(episode.rows), _PART_EVENTS):
+            part.append(summary.Episode(episode.rows[first : first + _PART_EVENTS]))
+            if (count := count + len(part[-1].rows)) >= _PART_EVENTS:
+                yield part
+                part, count = [], 0
+    if part:
+        yield part

@@ -1,21 +1,26 @@
 """Putting recordings on the clock, and joining those that follow one another."""
 
+import hashlib
 import itertools
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
 from streamsed.errors import StreamsedError
-from streamsed.reports.clock_times import DateOrder, Start, probe, start_of
-from streamsed.reports.findings import FileNote
+from streamsed.reports.clock_times import Start, probe, start_of
+from streamsed.reports.findings import FileNote, Findings
+from streamsed.reports.name_times import DateOrder
 
 log = logging.getLogger(__name__)
 
 _JOIN_S = 2.0  # names have whole seconds, and recorders lose a moment between files
 _JOB_S = 1200
+_COPY = re.compile(r"\(\d+\)$|\bcopy\b", re.IGNORECASE)
 
 
 class Clock(NamedTuple):
@@ -31,6 +36,13 @@ class TimedFile(NamedTuple):
     started: float
     duration_s: float
     origin: str
+    name: str  # as the report shows it
+    sha256: str
+    twin: int  # how many files before it have the same bytes
+
+    @property
+    def ended(self) -> float:
+        return self.started + self.duration_s
 
 
 class Job(NamedTuple):
@@ -41,35 +53,80 @@ class Job(NamedTuple):
     is_first: bool
 
 
-def timed_files(paths: Sequence[Path], clock: Clock) -> tuple[list[TimedFile], list[FileNote]]:
-    """Each folder is a source. Also returns the files that had to be left out."""
-    paths = list({path.resolve(): path for path in paths}.values())
-    folders = {path.resolve().parent for path in paths}
-    names = [folder.name for folder in folders]
+def timed_files(paths: Mapping[Path, str], clock: Clock) -> tuple[list[TimedFile], Findings]:
+    """Each folder is a source. `paths` have their names. The findings say what is left out."""
+    paths = dict({path.resolve(): (path, name) for path, name in paths.items()}.values())
+    sources = _source_names({path.resolve().parent for path in paths})
     timed: list[TimedFile] = []
-    left_out, next_start = [], clock.start
-    for path in paths:
+    by_checksum: dict[str, list[TimedFile]] = defaultdict(list)
+    findings, next_start = Findings(), clock.start
+    # Of two copies, the one with the shorter name is the original.
+    in_order = paths if clock.start is not None else sorted(paths, key=lambda path: len(path.name))
+    for path in in_order:
+        name, sha256 = paths[path], ""
         try:
-            probed = probe(path)
+            probed, sha256 = probe(path), _sha256(path)
             if next_start is None:
                 start = start_of(path, probed, clock.zone, clock.order)
             else:
                 start = Start(next_start, "follows the file before" if timed else "--start")
-                next_start += probed.duration_s
         except StreamsedError as error:
             if clock.start is not None:
                 raise StreamsedError(f"{error}. With --start, later times depend on it") from error
             cause = str(error).removeprefix(f"{path}: ")
             log.error("left out %s: %s", path, cause)
-            left_out.append(FileNote(str(path), None, 0, f"Left out: {cause}"))
+            findings.files.append(FileNote(name, None, 0, f"Left out: {cause}", sha256))
             continue
-        folder = path.resolve().parent
-        source = folder.name if names.count(folder.name) == 1 else str(folder)
+        source, started = sources[path.resolve().parent], start.unix_s + clock.offset_s
+        same = by_checksum[sha256]
+        # The same bytes at another stated time may be a recorder's silence, and are kept.
+        if original := next(
+            (f for f in same if f.started == started or _COPY.search(path.stem)), None
+        ):
+            _doubt(findings, f"{name} is a copy of {original.name}, and is not counted again.")
+            continue
+        if same:
+            _doubt(findings, f"{name} has the same sound as {same[0].name}, at another time.")
+        if start.doubt:
+            _doubt(findings, f"{name}: {start.doubt}.")
+        next_start = None if next_start is None else next_start + probed.duration_s
         origin = f"{start.origin}, {clock.offset_s:+g} s" if clock.offset_s else start.origin
         timed.append(
-            TimedFile(path, source, start.unix_s + clock.offset_s, probed.duration_s, origin)
+            TimedFile(path, source, started, probed.duration_s, origin, name, sha256, len(same))
         )
-    return timed, left_out
+        same.append(timed[-1])
+        findings.paths[name] = os.fsencode(path.resolve())
+    _note_overlaps(timed, findings)
+    return timed, findings
+
+
+def _doubt(findings: Findings, sentence: str) -> None:
+    log.warning("%s", sentence)
+    findings.doubts.append(sentence)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _source_names(folders: set[Path]) -> dict[Path, str]:
+    """As few of the folders above each as tell them apart."""
+    names: dict[Path, str] = {}
+    for count in range(max((len(folder.parts) for folder in folders), default=0), 0, -1):
+        tails = {folder: "/".join(folder.parts[-count:]) for folder in folders}
+        uses = Counter(tails.values())
+        names |= {folder: tail for folder, tail in tails.items() if uses[tail] == 1}
+    return names
+
+
+def _note_overlaps(files: Sequence[TimedFile], findings: Findings) -> None:
+    latest: dict[str, TimedFile] = {}  # by source: the one that ends last
+    for file in sorted(files, key=lambda file: (file.started, file.path)):
+        last = latest.setdefault(file.source, file)
+        if last is not file and file.started < last.ended - _JOIN_S:
+            _doubt(findings, f"{file.name} overlaps {last.name}. What both hold is counted once.")
+        latest[file.source] = max(last, file, key=lambda each: each.ended)
 
 
 def jobs_of(files: Sequence[TimedFile]) -> Iterator[Job]:
@@ -86,13 +143,8 @@ def _streams(files: Sequence[TimedFile]) -> Iterator[list[TimedFile]]:
     by_source: dict[str, list[list[TimedFile]]] = defaultdict(list)
     for file in sorted(files, key=lambda file: (file.started, file.path)):
         streams = by_source[file.source]
-        pause_s = (
-            file.started - (last := streams[-1][-1]).started - last.duration_s if streams else None
-        )
-        if pause_s is not None and abs(pause_s) <= _JOIN_S:
+        if streams and abs(file.started - streams[-1][-1].ended) <= _JOIN_S:
             streams[-1].append(file)
-            continue
-        if pause_s is not None and pause_s < 0:
-            log.warning("%s overlaps %s, so some events may count twice", file.path, last.path)
-        streams.append([file])
+        else:
+            streams.append([file])
     return itertools.chain.from_iterable(by_source.values())

@@ -31,6 +31,7 @@ CREATE TABLE IF NOT EXISTS listening (
     source TEXT NOT NULL,
     started REAL NOT NULL,
     ended REAL NOT NULL,
+    labels TEXT,
     PRIMARY KEY (source, started)
 );
 CREATE TABLE IF NOT EXISTS feeds (
@@ -65,6 +66,8 @@ CREATE TABLE IF NOT EXISTS levels (id, peak_dbfs);
 ALTER TABLE events ADD COLUMN peak_dbfs REAL;
 UPDATE events SET peak_dbfs = (SELECT peak_dbfs FROM levels WHERE levels.id = events.id);
 DROP TABLE levels;
+CREATE TABLE IF NOT EXISTS listening (source, started, ended, PRIMARY KEY (source, started));
+ALTER TABLE listening ADD COLUMN labels TEXT;
 CREATE TABLE IF NOT EXISTS feeds (id TEXT PRIMARY KEY, run, start, pruned_through, marks);
 ALTER TABLE feeds RENAME COLUMN marks TO daemon;
 {_SCHEMA}

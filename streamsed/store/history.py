@@ -1,6 +1,7 @@
 """Writing events, the journal, and when each source was listening, to the history."""
 
 import contextlib
+import json
 import logging
 import sqlite3
 import time
@@ -15,6 +16,7 @@ from streamsed.plumbing.output import Item, Output
 from streamsed.store import database, retention
 from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
+from streamsed.store.queries import Listening
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +50,8 @@ class History(Output):
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self._unsaved: dict[str, tuple[Onset | Offset, float]] = {}
-        self._listening: dict[str, tuple[float, float]] = {}  # by source: from when to when
-        self._unsaved_listening: dict[tuple[str, float], float] = {}
+        self._listening: dict[str, Listening] = {}  # by source
+        self._unsaved_listening: dict[tuple[str, float], Listening] = {}
         self._pruned_at: float | None = None
         self._retry_at = float("-inf")
         # Now, since the journal's readers need their places. `tick` reports a failure.
@@ -71,12 +73,16 @@ class History(Output):
 
     def _note_listening(self, status: Status) -> None:
         now, span = unix_time(status.time), self._listening.pop(status.source, None)
-        goes_on = span is not None and 0 <= now - span[1] <= _LONGEST_STATUS_PAUSE_S
-        listening = status.state == "listening" and status.labels.keys() - status.paused.keys()
-        if listening:
-            self._listening[status.source] = span[0] if span and goes_on else now, now
-        if span and not (listening and goes_on and status.seq % _LISTENING_INTERVAL_S):
-            self._unsaved_listening[status.source, span[0]] = now if goes_on else span[1]
+        wanted = sorted(status.labels.keys() - status.paused.keys())
+        labels, is_listening = json.dumps(wanted), status.state == "listening" and bool(wanted)
+        if span and 0 <= now - span.ended <= _LONGEST_STATUS_PAUSE_S:
+            span = span._replace(ended=now)
+        goes_on = span and span.ended == now and is_listening and span.labels == labels
+        if span and not (goes_on and status.seq % _LISTENING_INTERVAL_S):
+            self._unsaved_listening[span.source, span.started] = span
+        if is_listening:
+            new = Listening(status.source, now, now, labels)
+            self._listening[status.source] = span if span and goes_on else new
 
     def tick(self) -> None:
         now = time.monotonic()
@@ -157,8 +163,8 @@ class History(Output):
             [_row(*entry) for entry in self._unsaved.values()],
         )
         connection.executemany(
-            "INSERT OR REPLACE INTO listening VALUES (?, ?, ?)",
-            [(*key, ended) for key, ended in self._unsaved_listening.items()],
+            "INSERT OR REPLACE INTO listening VALUES (?, ?, ?, ?)",
+            self._unsaved_listening.values(),
         )
         self._journal.store(connection)
 

@@ -1,6 +1,7 @@
 """Reading the history, without changing it."""
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,10 @@ class Listening(NamedTuple):
     source: str
     started: float
     ended: float
+    labels: str | None = None  # those that were listened for, as JSON; None if that is not known
+
+    def covers(self, label: str) -> bool:
+        return self.labels is None or json.dumps(label) in self.labels
 
 
 class Filter(NamedTuple):
@@ -80,7 +85,7 @@ def read_listening(
 ) -> Iterator[Listening]:
     """When each source could be heard, within this time."""
     query = (
-        "SELECT source, max(started, ?), min(ended, ?) FROM listening "
+        "SELECT source, max(started, ?), min(ended, ?), labels FROM listening "
         f"WHERE ended > ? AND started < ?{_among('source', sources)} ORDER BY started"
     )
     return map(Listening._make, _select(path, query, [since, until, since, until, *sources]))

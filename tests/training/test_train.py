@@ -56,7 +56,7 @@ label_seconds = 100
 validation_minutes = 4
 packaged = []
 cooling_epochs = 1
-teachers = {yamnet = ""}
+teachers = {yamnet = "", earlier_model = ""}
 synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
 """
 

@@ -27,6 +27,8 @@ class EarlierModel:
         self.width = self._network.trunk_width
         known = [label.name for label in spec.labels[: spec.outputs] if label.evidence == "sound"]
         self.columns = [column for column, name in enumerate(labels) if name in known]
+        if not self.columns:
+            raise UsageError(f"{folder} cannot teach, since it has none of these labels")
         self._own_columns = [spec.names.index(labels[column]) for column in self.columns]
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """The training loop for scenes."""
 
 import copy
+import logging
 import math
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
+from streamsed.errors import StreamsedError
 from streamsed.model.networks.network import Network
 from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
@@ -18,6 +20,8 @@ from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
 from streamsed.training.scenes.validation import Validation
 from streamsed.units import Floats
+
+log = logging.getLogger(__name__)
 
 _WARM_UP_EPOCHS = 0.3
 _AVERAGED_EPOCHS = 0.4
@@ -43,8 +47,7 @@ def fit_network(
     batches = _batches(mixer, 4, 16, rng, run.device)
     sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
-    folder = training.teachers.earlier_model
-    earlier_model = EarlierModel(folder, recipe, labels, run.device) if folder else None
+    earlier_model = _earlier_model(training.teachers.earlier_model, recipe, labels, run.device)
     objective = Objective(network, len(labels), mixer, training, earlier_model)
     objective.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     decay = 1 - 1 / max(1, _AVERAGED_EPOCHS * training.steps_per_epoch)
@@ -92,6 +95,16 @@ def fit_network(
         run.finish_epoch(figures, epochs, parts)
     mixer.sampler.refresh()  # scenes are still drawn after this, also if no epoch was left
     return best.eval()
+
+
+def _earlier_model(
+    folder: str, recipe: Recipe, labels: Sequence[str], device: torch.device
+) -> EarlierModel | None:
+    try:
+        return EarlierModel(folder, recipe, labels, device) if folder else None
+    except StreamsedError as error:
+        log.warning("training without the earlier model, so it will hear less well: %s", error)
+        return None
 
 
 def _batches(
