@@ -26,13 +26,14 @@ _PROMINENCE_DB = 9.0  # of a tone over its neighbours
 _DOMINANCE_DB = 17.0  # how far a tone may be below the loudest steady one
 _CLIPPED_DB = -13.0  # above this, an echo may be clipped to the level of its pulse
 _MELODY_SHARE, _NOTE_DB = 0.4, 12.0  # music has other notes this often, and this nearly as loud
+_LINKED_RATIO = 1.17  # how far apart the pitches of linked alarms may be
 _BELOW, _ABOVE = neighbours(-4), neighbours(4)
 _NEXT_BELOW, _NEXT_ABOVE = neighbours(-1), neighbours(1)
 _NARROW_HZ = PITCHES_HZ[:NARROW_CHANNELS]
 
 # ISO 8201: three pulses of half a beat, a beat apart, and then a beat of rest.
 _BEATS_S = np.array([0.88, 0.94, 1.0, 1.06, 1.12])
-_GAP_DB, _REST_DB = 5.0, 8.0  # below the pulses
+_GAP_DB, _REST_DB, _WHOLE_REST_DB = 5.0, 8.0, 4.0  # below the pulses
 _PIEZO_ALLOWANCE_DB, _CLIPPED_ALLOWANCE_DB = 1.0, 2.0
 _UNEVEN_DB = 14.0  # within the pulses
 _STRUCK_DB = 0.4  # a struck note fades this much in every row
@@ -58,6 +59,7 @@ def _rows(seconds: np.ndarray) -> np.ndarray:
 _PULSE_ROWS = _rows(_BEATS_S[:, None, None] * np.c_[[2, 1, 0]]) + np.arange(4)
 _GAP_ROWS = _rows(_BEATS_S[:, None, None] * np.c_[[2.5, 1.5, 0.5]]) + np.arange(3)
 _REST_ROWS = _PULSE_ROWS[:, 0] + _rows(_BEATS_S[:, None])
+_BEAT_OF_REST_ROWS = _rows(_BEATS_S[:, None] * np.linspace(2.6, 3.5, 12))
 _SURE_REST_ROWS = 36  # at any tempo, this is in the rest before the first pulse
 
 
@@ -74,6 +76,20 @@ _LENGTHS = np.round(7 * _PULSES_S / FRAME_S).astype(int)
 _BURST_FRAMES = _LENGTHS.max() + 2
 _UNEVENNESS = np.array([_detrending(length) for length in _LENGTHS])
 _WAVES = np.exp(1j * np.pi * FRAME_S * np.arange(_BURST_FRAMES) / _PULSES_S[:, None])
+
+
+class _Partner(NamedTuple):
+    """A second tone that shows a first one to be no alarm."""
+
+    from_hz: float  # these two are the first one's pitches
+    to_hz: float
+    widest_ratio: float
+    below_db: float
+    prominence_db: float
+
+
+_CHORD = _Partner(0, PIEZO_HZ, 1.9, 9, 10)  # in music
+_BELL = _Partner(700, np.inf, np.inf, 12, 8)  # of a telephone
 
 
 class Group(NamedTuple):
@@ -129,6 +145,9 @@ def _three_pulses(rows_db: Floats, rows: np.ndarray, channels: np.ndarray) -> It
     gaps_db = weakest_db - past_db[:, _GAP_ROWS].min(3).max(2)
     rests_db = weakest_db - past_db[:, _REST_ROWS].mean(2)
     spare_db = np.minimum(gaps_db - _GAP_DB, rests_db - _REST_DB)
+    # Even beeping has a pulse somewhere in that whole beat, at whichever tempo it is taken.
+    loud_in_rests_db = np.sort(past_db[:, _BEAT_OF_REST_ROWS])[..., -3]
+    spare_db = np.minimum(spare_db, weakest_db - loud_in_rests_db - _WHOLE_REST_DB)
     spare_db += np.where(PITCHES_HZ[channels, None] >= PIEZO_HZ, _PIEZO_ALLOWANCE_DB, 0)
     spare_db += np.where(weakest_db > _CLIPPED_DB, _CLIPPED_ALLOWANCE_DB, 0)
     spare_db[ranked_db[..., -2] - weakest_db > _UNEVEN_DB] = -1
@@ -136,9 +155,13 @@ def _three_pulses(rows_db: Floats, rows: np.ndarray, channels: np.ndarray) -> It
         row, channel, tempo = int(rows[at]), int(channels[at]), spare_db[at].argmax()
         level_db = float(weakest_db[at, tempo])
         fading_db = np.diff(pulses_db[at, tempo]).mean(0).min()
+        on_db, off_db = (
+            rows_db[PAST_ROWS + row - own[tempo].ravel()] for own in (_PULSE_ROWS, _GAP_ROWS)
+        )
         if (
             (fading_db < _STRUCK_DB or PITCHES_HZ[channel] >= PIEZO_HZ)
-            and _holds_pitch(rows_db[PAST_ROWS + row - _PULSE_ROWS[tempo].ravel()], channel)
+            and _holds_pitch(on_db, channel)
+            and not _has_partner(on_db, off_db, channel, _CHORD)
             and not _is_in_a_melody(rows_db[row : PAST_ROWS + row], channel, level_db)
         ):
             yield Group(3, row, channel, level_db, 2.4 * float(_BEATS_S[tempo]))
@@ -165,6 +188,9 @@ def _four_pulses(
             continue
         has_ended = amplitudes[-2:].mean() < _ENDED * amplitudes.max()
         if not (has_ended or is_clipped or rhythm >= _CLEAR_RHYTHM):
+            continue
+        before = rows_db[PAST_ROWS + row - _BURST_ROWS - 8 :][:8]
+        if _has_partner(rows_db[PAST_ROWS + row - _BURST_ROWS + 1 :][:8], before, channel, _BELL):
             continue
         needed = _RHYTHM
         in_burst_db = rows_db[PAST_ROWS + row - _BURST_ROWS + 1 :][:8, :NARROW_CHANNELS]
@@ -204,6 +230,22 @@ def _holds_pitch(spectra_db: Floats, channel: int) -> bool:
     next_db = np.maximum(spectra_db[:, _NEXT_BELOW[channel]], spectra_db[:, _NEXT_ABOVE[channel]])
     holds = spectra_db[:, channel] >= np.maximum(sides_db + _PROMINENCE_DB, next_db - 3)
     return bool(holds.mean() >= _HELD_SHARE)
+
+
+def _has_partner(on_db: Floats, off_db: Floats, channel: int, partner: _Partner) -> bool:
+    """Whether a tone that is no overtone comes and goes with it. Each is [row, channel]."""
+    pitch_hz, level_db = PITCHES_HZ[channel], np.percentile(on_db[:, channel], 75)
+    # Clipping makes tones of any pitch.
+    if level_db > _CLIPPED_DB or not partner.from_hz <= pitch_hz < partner.to_hz:
+        return False
+    held_db = np.sort(on_db, 0)[1]
+    is_tone = held_db >= np.maximum(held_db[_BELOW], held_db[_ABOVE]) + partner.prominence_db
+    is_tone &= held_db >= np.maximum(level_db - partner.below_db, np.median(off_db, 0) + _GAP_DB)
+    ratios = np.maximum(_NARROW_HZ / pitch_hz, pitch_hz / _NARROW_HZ)
+    is_other = (ratios > _LINKED_RATIO) & (ratios < partner.widest_ratio) & (_NARROW_HZ > 300)
+    is_other &= np.abs(ratios / ratios.round() - 1) > np.where(_NARROW_HZ < 600, 0.12, 0.04)
+    is_other &= np.minimum(_NARROW_HZ, pitch_hz) < PIEZO_HZ  # linked piezos differ widely
+    return bool((is_tone[:NARROW_CHANNELS] & is_other).any())
 
 
 def _is_in_a_melody(rows_db: Floats, channel: int, level_db: float) -> bool:

@@ -104,3 +104,43 @@ def test_a_sound_that_never_repeats_is_no_alarm_however_sure_the_network(home):
         sure, is_new = np.full(99, 0.99, np.float32), np.ones((99, log_mel.shape[1]), bool)
         scores = Lasting(home.spec.slice_s).push(sure, log_mel, is_new)
         assert (scores.max() > 0.5) == is_alarm
+
+
+def whine(seconds):
+    return 0.02 * tone(seconds, 3000)
+
+
+def cricket(seconds):
+    time_s = np.arange(seconds * sounds.RATE) / sounds.RATE
+    trill = np.maximum(np.sin(2 * np.pi * 45 * time_s), 0) * (time_s % 0.45 < 0.2)
+    return (0.3 * tone(seconds, 2800) * trill).astype(np.float32)
+
+
+def ring(seconds):
+    return looped(seconds, tone(0.03, 1200), tone(0.03, 1500))
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        whine(40),
+        cricket(40),
+        looped(40, ring(2), rest(4)),
+        looped(40, ring(0.4), rest(0.2), ring(0.4), rest(2)),
+    ],
+    ids=["whine", "cricket", "single ring", "double ring"],
+)
+def test_a_whine_a_cricket_and_a_telephone_raise_nothing_urgent(sound):
+    quiet = 0.1 * sounds.hiss(40) + sound
+    assert not {event.label for event in heard(quiet)} & {*ALARMS, "co_alarm"}
+
+
+def test_a_telephone_is_phone_ring():
+    events = heard(sounds.scene(20, (2, looped(18, ring(2), rest(4)))))
+    assert "phone_ring" in {event.label for event in events}
+
+
+def test_a_sounder_over_a_whine_is_a_new_event():
+    samples = 0.1 * sounds.scene(55, (30, 10 * looped(20, *SIGNALS["two tones"]))) + whine(55)
+    onsets = [event.onset for event in heard(samples) if event.label == "alarm"]
+    assert onsets == [pytest.approx(30, abs=3)]

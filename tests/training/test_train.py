@@ -237,16 +237,17 @@ def test_yamnet_describes_sounds_as_its_own_interpreter_does():
 def test_the_teacher_is_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
     changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
 
-    def weights(name, yamnet):
-        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=Teachers(str(yamnet)))
+    def weights(name, yamnet, earlier_model=""):
+        teachers = Teachers(str(yamnet), str(earlier_model))
+        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=teachers)
         train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
         return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
 
     alone = weights("alone", tmp_path / "missing")
     assert "training without a teacher" in caplog.text
-    taught = weights("taught", YAMNET)
-    assert taught.keys() == alone.keys()
-    assert not all(torch.equal(taught[name], alone[name]) for name in alone)
+    for taught in (weights("yamnet", YAMNET), weights("second", "", tmp_path / "alone")):
+        assert taught.keys() == alone.keys()
+        assert not all(torch.equal(taught[name], alone[name]) for name in alone)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
