@@ -12,7 +12,7 @@ import pytest
 import zmq
 
 STREAMSED = [sys.executable, "-m", "streamsed"]
-PATIENCE_S = int(os.environ.get("PAT", 60))  # only ever waited out by a failing test
+PATIENCE_S = 60  # only ever waited out by a failing test
 LEARNING_PATIENCE_S = 400  # a daemon learns at low priority, so the other tests come first
 
 

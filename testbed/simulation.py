@@ -239,12 +239,12 @@ class Home:
         self.beat()
         self.alerts = None
         self.hear("interrupted")
-        if self.disk.is_stale:  # with the daemon and its disk both gone, nothing can know of them
-            self.counts["lost with both the daemon and its disk"] += len(self.duties)
-            self.duties = []
         self.at(self.now_s + self.rng.choice([2, 60]), self.start, self.rng.random() < 0.3)
 
     def start(self, after_reboot=False):
+        if self.disk.is_stale:  # with the daemon and its disk both gone, nothing can know of them
+            self.counts["lost with both the daemon and its disk"] += len(self.duties)
+            self.duties = []
         if after_reboot:
             self.boot_s = self.now_s - 20
         senders = [(alert, Sender()) for alert in ALERTS]

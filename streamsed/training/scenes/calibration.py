@@ -28,7 +28,7 @@ from streamsed.training.scenes.validation import Truth
 from streamsed.units import Floats
 
 # False alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 1.5, "normal": 10.0, "high": 30.0}
+BUDGETS: dict[Sensitivity, float] = {"low": 4.0, "normal": 10.0, "high": 30.0}
 
 _OWN_SHARE = 0.8  # of a label's distance from the others' level of false scores
 _WORST_PEAKS_AN_HOUR = 4

@@ -1,6 +1,5 @@
 """The training loop for scenes."""
 
-import copy
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -39,7 +38,7 @@ def fit_network(
 ) -> Network:
     """Train, or go on from the checkpoint.
 
-    The result is the weights' running average, at the end of the epoch that validated best.
+    The result is the weights' running average.
     """
     torch.manual_seed(recipe.seed)
     network = Network(recipe.architecture, recipe.features.bands, len(labels))
@@ -53,12 +52,10 @@ def fit_network(
     decay = 1 - 1 / max(1, _AVERAGED_EPOCHS * training.steps_per_epoch)
     blend = get_ema_multi_avg_fn(decay)  # type: ignore[no-untyped-call]
     average = AveragedModel(network, multi_avg_fn=blend, use_buffers=True)
-    best = copy.deepcopy(network)
     optimiser = optimiser_for(objective, recipe.learning_rate, training.weight_decay)
     parts = {
         "objective": objective,
         "average": average,
-        "best": best,
         "optimiser": optimiser,
         "sampler": mixer.sampler,
     }
@@ -89,12 +86,9 @@ def fit_network(
         figures = {"loss": float(np.mean(losses))}
         if run.leads:
             figures |= quick_look(average.module, validation, labels)
-            earlier = [entry["validation_precision"] for entry in run.history]
-            if figures["validation_precision"] >= max(earlier, default=0):
-                best.load_state_dict(average.module.state_dict())
         run.finish_epoch(figures, epochs, parts)
     mixer.sampler.refresh()  # scenes are still drawn after this, also if no epoch was left
-    return best.eval()
+    return average.module.eval()
 
 
 def _earlier_model(
