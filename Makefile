@@ -29,6 +29,7 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.alerts
 	$(DEV)/bin/python -m benchmarks.simulation
 	$(DEV)/bin/python -m benchmarks.reports
+	$(DEV)/bin/python -m benchmarks.phones
 
 $(LIGHT)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)

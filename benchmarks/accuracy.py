@@ -179,7 +179,7 @@ def main() -> None:
         Palette([(recording, read_file(recording.path)) for recording in usable]), pipeline
     )
     if worse:
-        sys.exit(f"urgent labels that are heard less than in the release: {', '.join(worse)}")
+        sys.exit(f"urgent labels that are heard less than in the release: {', '.join({*worse})}")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ def report_boards(board: Board, earlier: Board, tables: dict[str, LabelSettings]
         ("Fitted on the other half", crossed, board.spec),
         ("As shipped", board.tallies(board.rules()), board.spec),
     ):
-        f1, recall, false = headline(counts_of(tallies), spec)
+        counts = counts_of(tallies)
+        counts[:, [label not in released for label in tallies], :3] = 0  # new labels are in no F1
+        f1, recall, false = headline(counts, spec)
         delay_s = median(s for row in tallies.values() for each in row for s in each.delays_s)
         print(f"| {name} | {f1:.3f} | {recall:.2f} | {false / hours:.1f} | {delay_s:.2f} s |")
     print("\nWith the rules that were fitted on the other half:")

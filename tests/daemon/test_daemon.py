@@ -257,7 +257,7 @@ def test_retries_back_off_and_log_once(home, caplog):
 
     daemon, _ = make_daemon(home, hall=Scripted(*[refused] * 9, waits=False))
     with caplog.at_level(logging.INFO):
-        daemon._sources[0].capture.run(Stop())
+        daemon._sources["hall"].capture.run(Stop())
     daemon.close_outputs()
     assert waits == [
         0.25,

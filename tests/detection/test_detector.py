@@ -146,7 +146,7 @@ def edited_model(home, tmp_path, edit):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda table: table.update(format=3),
+        lambda table: table.update(format=4),
         lambda table: table["labels"][0]["rules"]["low"].update(moon="full"),
     ],
 )

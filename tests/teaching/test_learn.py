@@ -35,10 +35,12 @@ def add_review(number, sound, **fields):
     soundfile.write(reviews.audio(review.id), samples, sounds.RATE)
 
 
-def test_marking_a_true_alarm_as_false_is_refused(tmp_path, alarm_wav):
-    arguments = "smoke_alarm", "--refine", "--not", alarm_wav, "--out", tmp_path / "model"
-    assert "would also silence" in run("teach", *arguments, code=1).stderr
-    assert not list(tmp_path.iterdir())
+def test_marking_the_homes_alarm_as_false_leaves_it_heard(tmp_path, alarm_wav):
+    run("teach", "smoke_alarm", "--refine", "--not", alarm_wav, "--out", tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
+    events = pipeline.run([sounds.scene(16, (2, sounds.pulses(12)))])
+    assert "smoke_alarm" in {event.label for event in events}
 
 
 def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(processes, home, tmp_path):

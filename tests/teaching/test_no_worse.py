@@ -17,6 +17,7 @@ from streamsed.model.trunk import Trunk
 from streamsed.store.reviews import Review
 from streamsed.teaching import learn
 from streamsed.teaching.examples import NamedAudio
+from streamsed.teaching.guard import WouldDeafenError, check_hearing
 from streamsed.teaching.teach import Home, teach
 from streamsed.teaching.tunes import find_tune
 from streamsed.training.acoustics import reverberate
@@ -137,3 +138,10 @@ def test_a_learning_that_a_restart_cuts_off_begins_again(processes, home):
     daemon = processes.piped_daemon()
     until(lambda: "washer" in daemon.watcher.next(type="status")["labels"], daemon.log)
     until(lambda: not (models.folder / "unfinished").exists())
+
+
+@pytest.mark.shipped
+def test_a_correction_that_silences_other_makes_is_refused(home):
+    label = next(label for label in home.spec.labels if label.name == "doorbell")
+    with pytest.raises(WouldDeafenError, match="would also silence"):
+        check_hearing(home, deafened(home, ("doorbell",)), label, [])

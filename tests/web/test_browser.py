@@ -97,7 +97,7 @@ def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, pag
         page.get_by_role("button", name="Save").click()
         expect(page.locator(".verdict")).to_have_text("That was: LG Washer")
 
-    page.get_by_role("link", name="Learning").click()
+    page.get_by_role("link", name="Learning").first.click()
     page.get_by_role("button", name="Learn from the reviews").click()
     expect(page.get_by_text("Right on 2 of 2 reviewed clips; 0 before.")).to_be_visible(
         timeout=1000 * LEARNING_PATIENCE_S

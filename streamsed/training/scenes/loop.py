@@ -88,7 +88,8 @@ def fit_network(
             figures |= quick_look(average.module, validation, labels)
         run.finish_epoch(figures, epochs, parts)
     mixer.sampler.refresh()  # scenes are still drawn after this, also if no epoch was left
-    return average.module.eval()
+    network.load_state_dict(average.module.state_dict())
+    return network.eval()
 
 
 def _earlier_model(
