@@ -1,11 +1,11 @@
 import http.client
 import re
 import shutil
-import ssl
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from streamsed.config.paths import data_folder
+from streamsed.plumbing.tls import client_context
 from testbed import sounds
 from testbed.processes import require, until
 
@@ -48,7 +48,7 @@ def attach_page(daemon, authority=None):
         """A POST, with a `form` or a body."""
         connection = http.client.HTTPConnection("127.0.0.1", port)
         if scheme == "https":
-            trusted = ssl.create_default_context(cafile=authority or own_authority())
+            trusted = client_context(str(authority or own_authority()))
             connection = http.client.HTTPSConnection("127.0.0.1", port, context=trusted)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if form is None:

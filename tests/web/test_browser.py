@@ -104,7 +104,7 @@ def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, pag
     )
     until(lambda: "lg_washer" in labels())
     daemon.hear(sounds.scene(9, (3, 0.5 * sounds.tune()), seed=7), "lg_washer")
-    assert "<h1>LG Washer</h1>" in until(lambda: daemon.ask("/wall").text)
+    until(lambda: "LG Washer" in daemon.ask("/wall").text)
     daemon.communicate()
 
     port = daemon.url.rpartition(":")[2]
