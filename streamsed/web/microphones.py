@@ -2,6 +2,7 @@
 
 import threading
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -44,7 +45,11 @@ class Microphones:
         return name in self._daemon.settings.config.sources
 
     async def _join(self, request: Request) -> Response:
-        typed = " ".join((await form_of(request)).get("room", "").replace("\u2019", "'").split())
+        # It writes to the disk, which must not hold up the other phones' audio.
+        return await run_in_threadpool(self._add, (await form_of(request)).get("room", ""))
+
+    def _add(self, room: str) -> Response:
+        typed = " ".join(room.replace("\u2019", "'").split())
         if not typed:
             raise UsageError("Say which room this phone is in.")
         known = {name.casefold(): name for name in self._daemon.sources}

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -63,7 +64,7 @@ class Renderer:
             problems=latest.problems if latest else [],
             view=control.alerts.view,
             sites=control.alerts.sites,
-            labels=self._actions.known_labels(),
+            labels=cache(self._actions.known_labels),  # it reads every review; the wall needs none
             urgent=control.settings.model.spec.urgent,
             clips=self._actions.clips,
             clip_settings=control.settings.config.clips,
