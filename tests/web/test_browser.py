@@ -56,7 +56,8 @@ def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):
     place = page.get_by_role("button", name="Undo").bounding_box()
     daemon.hear(sounds.scene(13, (2, sounds.pulses(3))))
     expect(page.locator("#count")).not_to_have_text("1 event")
-    assert page.get_by_role("button", name="Undo").bounding_box() == place
+    # The page scrolls to keep it in place, and can scroll only by whole pixels.
+    assert page.get_by_role("button", name="Undo").bounding_box() == pytest.approx(place, abs=1)
     page.locator("summary", has_text="Smoke alarm in hall").click()
     expect(page.locator("#timeline > li")).not_to_have_count(1)
 
