@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta
 
 from streamsed.config.paths import find_recipe
@@ -75,7 +74,7 @@ class LabelSettings(Settings, frozen=True):
 
 class Teachers(Settings, frozen=True):
     yamnet: str = ""  # the path of its TFLite file
-    earlier_model: str = ""  # its folder
+    earlier_models: tuple[str, ...] = ()  # their folders; training starts from the first
 
 
 class SceneTraining(Settings, frozen=True):
@@ -90,7 +89,6 @@ class SceneTraining(Settings, frozen=True):
     hard_negative_weight: Weight = 4.0
     sound_loss_weight: Weight = 0.3
     peak_loss_weight: Weight = 0.25
-    patience_s: dict[str, Weight] = {}  # by label, in place of its table's
     band_masks: Annotated[int, Meta(ge=0)] = 1
     validation_minutes: Count = 240
     left_out: tuple[str, ...] = ()  # data sets, by their folders' names, to validate on whole
@@ -132,10 +130,7 @@ class Recipe(Settings, frozen=True):
             raise ValueError("segment_slices needs a [clips] table in place of [scenes]")
 
     def label(self, name: str) -> LabelSettings:
-        table = self.labels.get(name, LabelSettings())
-        if self.scenes and name in self.scenes.patience_s:
-            return msgspec.structs.replace(table, patience_s=self.scenes.patience_s[name])
-        return table
+        return self.labels.get(name, LabelSettings())
 
     @property
     def slice_s(self) -> float:

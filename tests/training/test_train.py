@@ -14,10 +14,12 @@ import streamsed
 from streamsed.config.paths import find_recipe
 from streamsed.errors import UsageError
 from streamsed.model.folder import load_model
+from streamsed.model.networks.network import Network
 from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.datasets.recordings import Recording, Span
 from streamsed.training.recipes import Teachers, read_recipe
 from streamsed.training.run import Run
+from streamsed.training.scenes.earlier_models import EarlierModel
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.yamnet import Yamnet, windows_of
 from streamsed.training.train import train
@@ -56,7 +58,7 @@ label_seconds = 100
 validation_minutes = 4
 packaged = []
 cooling_epochs = 1
-teachers = {yamnet = "", earlier_model = ""}
+teachers = {yamnet = "", earlier_models = []}
 synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
 """
 
@@ -237,8 +239,8 @@ def test_yamnet_describes_sounds_as_its_own_interpreter_does():
 def test_the_teacher_is_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
     changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
 
-    def weights(name, yamnet, earlier_model=""):
-        teachers = Teachers(str(yamnet), str(earlier_model))
+    def weights(name, yamnet, *earlier_models):
+        teachers = Teachers(str(yamnet), tuple(map(str, earlier_models)))
         scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=teachers)
         train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
         return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
@@ -261,3 +263,15 @@ def test_training_on_a_card_lowers_the_loss(data, tmp_path, name):
 def test_a_folder_of_other_files_is_not_overwritten(data):
     with pytest.raises(UsageError, match="choose another --out"):
         train(read_recipe(data / "weak.toml"), read_dataset(data), data)
+
+
+def test_a_network_that_starts_from_an_earlier_one_keeps_each_labels_part():
+    earlier = load_model("home").spec
+    recipe = msgspec.structs.replace(read_recipe(find_recipe("home")), features=earlier.features)
+    labels = earlier.names[: earlier.outputs][::-1]
+    model = EarlierModel("home", recipe, labels, torch.device("cpu"))
+    network = Network(earlier.architecture, earlier.features.bands, len(labels)).eval()
+    model.copy_into(network)
+    log_mel = torch.from_numpy(load_model("home").log_mel().whole(sounds.pulses(3.2)))[None]
+    expected = model.network(log_mel).logits.flip(2)
+    torch.testing.assert_close(network(log_mel).logits, expected, atol=1e-3, rtol=0)

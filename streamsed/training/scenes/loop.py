@@ -13,7 +13,7 @@ from streamsed.model.networks.network import Network
 from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
-from streamsed.training.scenes.earlier_model import EarlierModel
+from streamsed.training.scenes.earlier_models import EarlierModel, Ensemble
 from streamsed.training.scenes.mixer import Mixer, Scene
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
@@ -46,8 +46,14 @@ def fit_network(
     batches = _batches(mixer, 4, 16, rng, run.device)
     sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
-    earlier_model = _earlier_model(training.teachers.earlier_model, recipe, labels, run.device)
-    objective = Objective(network, len(labels), mixer, training, earlier_model)
+    earlier = _earlier_models(training.teachers.earlier_models, recipe, labels, run.device)
+    if earlier and earlier[0].network.architecture == recipe.architecture:
+        log.info("starting from the weights of the first earlier model")
+        earlier[0].copy_into(network)
+    # A label that is judged by its repetition has scores on no common scale.
+    judged = [index for index, name in enumerate(labels) if recipe.label(name).evidence == "sound"]
+    ensemble = Ensemble(earlier, judged) if earlier else None
+    objective = Objective(network, len(labels), mixer, training, ensemble)
     objective.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     decay = 1 - 1 / max(1, _AVERAGED_EPOCHS * training.steps_per_epoch)
     blend = get_ema_multi_avg_fn(decay)  # type: ignore[no-untyped-call]
@@ -92,14 +98,16 @@ def fit_network(
     return network.eval()
 
 
-def _earlier_model(
-    folder: str, recipe: Recipe, labels: Sequence[str], device: torch.device
-) -> EarlierModel | None:
-    try:
-        return EarlierModel(folder, recipe, labels, device) if folder else None
-    except StreamsedError as error:
-        log.warning("training without the earlier model, so it will hear less well: %s", error)
-        return None
+def _earlier_models(
+    folders: Sequence[str], recipe: Recipe, labels: Sequence[str], device: torch.device
+) -> list[EarlierModel]:
+    models = []
+    for folder in folders:
+        try:
+            models.append(EarlierModel(folder, recipe, labels, device))
+        except StreamsedError as error:
+            log.warning("training without an earlier model, so it will hear less well: %s", error)
+    return models
 
 
 def _batches(

@@ -9,7 +9,7 @@ from torch.nn import functional
 from streamsed.model.networks.convolutions import GatedConvolution
 from streamsed.model.networks.network import Network
 from streamsed.training.recipes import SceneTraining
-from streamsed.training.scenes.earlier_model import EarlierModel
+from streamsed.training.scenes.earlier_models import Ensemble
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer
 from streamsed.training.scenes.muon import Muon
 
@@ -40,7 +40,7 @@ class Objective(nn.Module):
         labels: int,
         mixer: Mixer,
         training: SceneTraining,
-        earlier: EarlierModel | None,
+        earlier: Ensemble | None,
     ):
         super().__init__()
         self.network = network
@@ -48,7 +48,7 @@ class Objective(nn.Module):
         self.heads = nn.Linear(network.trunk_width, sum(self._widths))
         nn.init.constant_(self.heads.bias[:labels], -3.0)
         self._training, self._earlier = training, earlier
-        self.imitation = nn.Linear(network.trunk_width, earlier.width) if earlier else None
+        self.imitation = nn.Linear(network.trunk_width, sum(earlier.widths)) if earlier else None
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the scores [scene, slice, label]."""
@@ -75,10 +75,12 @@ class Objective(nn.Module):
             + _DESCRIPTION_LOSS_WEIGHT * _direction_loss(described, descriptions)
         )
         if self._earlier and self.imitation:
-            scores, trunk = self._earlier.judge(log_mel, targets, weights)
+            scores, trunks = self._earlier.judge(log_mel, targets, weights)
             own = slices.logits[..., self._earlier.columns]
             loss += _EARLIER_SCORES_WEIGHT * _slice_loss(own, scores, torch.ones_like(scores))
-            loss += _EARLIER_TRUNK_WEIGHT * _direction_loss(self.imitation(slices.layer(-1)), trunk)
+            imitations = self.imitation(slices.layer(-1)).split(self._earlier.widths, 2)
+            for imitation, trunk in zip(imitations, trunks, strict=True):
+                loss += _EARLIER_TRUNK_WEIGHT / len(trunks) * _direction_loss(imitation, trunk)
         return loss, slices.logits.detach().sigmoid()
 
 

@@ -87,7 +87,7 @@ def train_on_scenes(
     ]
     summary = (
         f"Trained on scenes mixed from {len(sounds) - len(training.synthesised)} recordings. "
-        + validation_tables(fits, scores, validation, tables, recipe.slice_s)
+        + validation_tables(fits, validation, tables)
     )
     rng = np.random.default_rng(recipe.seed)
     scenes = min(_NEGATIVE_SCENES, recipe.epochs * training.steps_per_epoch * recipe.batch_size)
