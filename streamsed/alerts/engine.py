@@ -34,6 +34,7 @@ class State(Stored):
 
     saved: Now | None = None
     offset_s: float = 0.0  # from the machine's steady clock to that of the times in here
+    journal_position: int = 0  # of the last onset or offset that it holds; 0 without a journal
     incidents: IncidentsState = msgspec.field(default_factory=IncidentsState)
     alerts: dict[str, AlertState] = {}
 
@@ -119,6 +120,8 @@ class Engine:
         now = self._own(now)
         if isinstance(message, Status):
             self._statuses[message.source] = message
+        elif self._state.journal_position:
+            self._state.journal_position += 1
         if incident := self.incidents.push(message, now):
             self.incidents.end_if_over(incident, now)
             self.changes += 1 if incident.is_urgent else 0

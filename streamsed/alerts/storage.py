@@ -4,16 +4,17 @@ import contextlib
 import logging
 import threading
 import time
+from collections import deque
 from pathlib import Path
 
 import msgspec
 
 from streamsed.alerts import clock
-from streamsed.alerts.engine import AlertState, State
+from streamsed.alerts.engine import AlertState, Engine, State
 from streamsed.alerts.notices import Notice, Summary
 from streamsed.alerts.planning import Alert
 from streamsed.errors import StreamsedError
-from streamsed.messages import Onset, unix_time
+from streamsed.messages import Offset, Onset, unix_time
 from streamsed.plumbing.files import read_json, replace_file
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.store.journal import Journal
@@ -21,6 +22,7 @@ from streamsed.store.journal import Journal
 log = logging.getLogger(__name__)
 
 _RETRY_S = 5
+_UNSAVED_S, _MAX_UNSAVED = 5, 1000  # older events were handled, though the disk may not show it
 
 
 def read_state(path: Path) -> State:
@@ -32,6 +34,22 @@ def read_state(path: Path) -> State:
             path.rename(aside)
         log.error("%s; it is kept as %s, and what waited in it is not sent", error, aside)
         return State()
+
+
+def catch_up(engine: Engine, state: State, journal: Journal) -> None:
+    """Take the events that reached the history just before a kill, and not the alerts' state."""
+    missed: deque[Onset | Offset] = deque(maxlen=_MAX_UNSAVED)
+    position = state.journal_position
+    while position and (entries := journal.read(position)):
+        missed += (message for _, message in entries if message.source in engine.incidents.sites)
+        position = entries[-1].position
+    onsets_s = [unix_time(message.time) for message in missed if isinstance(message, Onset)]
+    now = clock.now()
+    for message in missed:
+        made_s = min(unix_time(message.time), now.unix_s)
+        if isinstance(message, Offset) or made_s > min(onsets_s[-1], now.unix_s) - _UNSAVED_S:
+            engine.push(message, clock.Now(now.steady_s - (now.unix_s - made_s), made_s))
+    state.journal_position = journal.last
 
 
 class _Unsent(msgspec.Struct):

@@ -16,7 +16,7 @@ from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labe
 from streamsed.alerts.output import Alerts
 from streamsed.alerts.planning import Alert
 from streamsed.alerts.senders.choice import open_senders
-from streamsed.alerts.storage import Saver, migrate, read_state
+from streamsed.alerts.storage import Saver, catch_up, migrate, read_state
 from streamsed.alerts.wording import PageUrls
 from streamsed.config.paths import data_folder
 from streamsed.daemon.daemon import Daemon
@@ -167,6 +167,7 @@ def _add_alerts(daemon: Daemon, identity: Identity | None, urls: PageUrls) -> No
         state,
         clock.now(),
     )
+    catch_up(engine, state, daemon.journal)
     everyday = {label for label, traits in settings.model.spec.traits.items() if traits.everyday}
     output = Alerts(engine, senders, lambda: daemon.problems, daemon.publish, urls, saver, everyday)
     output.titles, daemon.control.alerts = settings.model.spec.titles, output

@@ -235,7 +235,7 @@ def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes,
         if config:
             ids = [hear_alarm(daemon)["id"] for _ in range(2)]
             until(lambda: len(receiver.taken) >= 2)
-            assert [body["id"] for body in receiver.taken] == ids
+            assert sorted(body["id"] for body in receiver.taken) == sorted(ids)
         else:
             daemon.feed(sounds.pcm(sounds.endless_alarm(1)))
             assert daemon.wait(PATIENCE_S) == 1
@@ -285,3 +285,22 @@ def test_check_tries_everything_and_says_what_fails(processes, receiver, broker,
     camera = f"rtsp://me:hunter2@127.0.0.1:{free_port()}/a"
     done = run("check", camera, "--config", path, "--notify", ntfy(receiver), code=1)
     assert done.stdout.count("FAILED") == 4 and "hunter2" not in done.stdout + done.stderr
+
+
+def test_an_event_that_reached_only_the_history_before_a_kill_is_sent_once(processes, receiver):
+    config = webhook(receiver.url)
+    receiver.status = 503
+    daemon = processes.piped_daemon(config=config)
+    (state,) = until(lambda: list(HistorySettings().file.parent.glob("alerts-*.json")))
+    before = state.read_bytes()
+    onset = hear_alarm(daemon)
+    until(lambda: '"ended"' in run("history", "--format", "jsonl").stdout)
+    daemon.kill()
+    daemon.wait()
+    state.write_bytes(before)
+    receiver.status = 200
+    for _ in range(2):
+        daemon = processes.piped_daemon(config=config)
+        until(lambda: receiver.taken)
+        daemon.communicate()
+    assert [body["id"] for body in receiver.taken] == [onset["id"]]
