@@ -81,7 +81,7 @@ class Page:
             log.info("on a phone, scan this or open %s", self.address.for_phones)
             for line in qr_lines(self.address.for_phones):
                 log.info("%s", line)
-        if self._tls and self._tls.own:
+        if self._tls and self._tls.own and self._tls.context:
             log.info("the fingerprint of its authority is %s", self._tls.own.fingerprint())
 
     def remembered(self, sources: Sequence[NamedSource]) -> list[NamedSource]:
@@ -107,6 +107,8 @@ class Page:
                 timeout_graceful_shutdown=0,
             )
         )
+        if self._tls:
+            daemon.add_output(self._tls)
         work = serve(server, self.address.listener, self._tls)
         thread = threading.Thread(target=asyncio.run, args=[work], name="page", daemon=True)
         thread.start()

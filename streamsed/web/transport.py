@@ -5,6 +5,8 @@ import contextlib
 import logging
 import socket
 import ssl
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
@@ -13,6 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from streamsed.config.paths import data_folder
 from streamsed.config.schema import WebSettings
 from streamsed.errors import StreamsedError
+from streamsed.plumbing.output import Failure, Output
 from streamsed.web.address import Address, own_addresses
 from streamsed.web.certificate import OwnCertificate
 
@@ -20,22 +23,36 @@ log = logging.getLogger(__name__)
 
 _TLS_HANDSHAKE = b"\x16"
 _GREETING_S = 10
-_RENEWAL_INTERVAL_S = 3600
+_RENEWAL_INTERVAL_S, _RETRY_S = 3600, 30
 _MAX_GREETINGS = 200
 
 
-class Tls:
+class Tls(Output):
+    """Keeps the certificate fresh. A disk that cannot take ours costs the page, and no alert."""
+
+    name = "the page's certificate"
+
     def __init__(self, settings: WebSettings, address: Address) -> None:
         self._settings, self._address = settings, address
+        self._failure: tuple[float, str] | None = None  # since when, and why
         self.own = None if settings.cert_file else OwnCertificate(data_folder() / "tls")
-        self.context = self._load()
+        self.context = None if self.own else self._load()  # a wrong setting is refused at once
+        self.tick()
 
-    def refresh(self) -> None:
+    def tick(self) -> None:
         """Also takes up a certificate that another program has renewed."""
         try:
-            self.context = self._load()
+            self.context, self._failure = self._load(), None
         except StreamsedError as error:
-            log.warning("%s", error)
+            if self._failure is None:
+                log.error("%s", error)
+                self._failure = time.monotonic(), str(error)
+        self.tick_s = _RETRY_S if self._failure else _RENEWAL_INTERVAL_S
+
+    def failures(self) -> Sequence[Failure]:
+        if (failure := self._failure) is None:
+            return ()
+        return [Failure(self.name, time.monotonic() - failure[0], failure[1])]
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -69,17 +86,10 @@ async def serve(server: uvicorn.Server, listener: socket.socket, tls: Tls | None
         await server.serve([listener])
         return
     server.config.load()
-    tasks = [asyncio.create_task(_accept(server, listener, tls)), asyncio.create_task(_renew(tls))]
+    accepting = asyncio.create_task(_accept(server, listener, tls))
     await server.serve([])
-    for task in tasks:
-        task.cancel()
+    accepting.cancel()
     listener.close()
-
-
-async def _renew(tls: Tls) -> None:
-    while True:
-        await asyncio.sleep(_RENEWAL_INTERVAL_S)
-        await asyncio.to_thread(tls.refresh)
 
 
 async def _accept(server: uvicorn.Server, listener: socket.socket, tls: Tls) -> None:
@@ -107,6 +117,8 @@ async def _greet(server: uvicorn.Server, connection: socket.socket, tls: Tls) ->
     loop.remove_reader(connection)
     try:
         is_tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+        if is_tls and tls.context is None:
+            raise ConnectionRefusedError
         await loop.connect_accepted_socket(
             lambda: H11Protocol(server.config, server.server_state, {}),
             connection,

@@ -11,6 +11,7 @@ from cryptography.x509 import verification
 from streamsed.config.schema import WebSettings
 from streamsed.web.address import open_address
 from streamsed.web.certificate import OwnCertificate, _new_certificate, _read
+from streamsed.web.transport import Tls
 from testbed import sounds
 from testbed.pages import attach_page, own_authority, with_page
 from testbed.processes import free_endpoint, run, until
@@ -76,6 +77,28 @@ def test_a_users_own_certificate_is_used_and_a_wrong_one_named(processes, certif
         (tmp_path / "c.toml").write_text(f'web = {{bind = 0, cert_file = "{file}"}}')
         arguments = "--config", tmp_path / "c.toml", "--bind", free_endpoint()
         assert cause in run("listen", "-", *arguments, code=1).stderr
+
+
+def test_a_disk_that_cannot_take_the_certificate_costs_no_alert(processes, receiver):
+    own_authority().parent.parent.mkdir(parents=True, exist_ok=True)
+    own_authority().parent.write_text("in the way of the folder")
+    config = TLS + f'alerts.hub.webhook = "{receiver.url}"'
+    daemon = processes.piped_daemon("--web", "0", config=config)
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    until(lambda: any(body.get("label") == "smoke_alarm" for body in receiver.taken))
+    assert "cannot keep the page's certificate" in daemon.log()
+
+
+def test_the_certificate_is_a_problem_until_it_can_be_written():
+    own_authority().parent.parent.mkdir(parents=True, exist_ok=True)
+    own_authority().parent.write_text("in the way of the folder")
+    address = open_address(settings := WebSettings(0, tls=True))
+    address.listener.close()
+    tls = Tls(settings, address)
+    assert [failure.name for failure in tls.failures()] == ["the page's certificate"]
+    own_authority().parent.unlink()
+    tls.tick()
+    assert tls.context and not tls.failures()
 
 
 def test_the_certificate_is_renewed_only_when_it_must_be_and_keeps_its_authority(tmp_path):
