@@ -82,7 +82,7 @@ class SourceTopics:
             self._entity(
                 "binary_sensor",
                 slug(label),
-                spoken(label),
+                traits.title or spoken(label),
                 enabled_by_default=traits.prominent,
                 device_class=traits.device_class,
                 state_topic=self.label_state(label),
@@ -149,7 +149,7 @@ class SourceTopics:
                 control(
                     "switch",
                     f"hear_{slug(label)}",
-                    f"Hear {label.replace('_', ' ')}",
+                    f"Hear {traits.title or label.replace('_', ' ')}",
                     self.label_switch(label),
                     entity_category="config",
                     enabled_by_default=traits.prominent,
