@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.detection.pulse_groups import PAST_FRAMES, PAST_ROWS, PIEZO_HZ, Group, find_groups
-from streamsed.detection.tones import PITCHES_HZ, ROW_FRAMES, ROW_S, ToneMeter, to_db
+from streamsed.detection.tones import PITCHES_HZ, ROW_FRAMES, ROW_S, ToneMeter, to_db, tone_powers
 from streamsed.model.folder import CO_ALARM, SMOKE_ALARM
 from streamsed.units import SAMPLE_RATE, Floats
 
@@ -80,15 +80,16 @@ class Patterns:
         self._skipped_s += duration_s
         self._gap_at_s = self._rows * ROW_S + self._skipped_s
 
-    def push(self, samples: Floats) -> list[Sounding]:
-        frames = self._meter.push(samples)
+    def push(self, samples: Floats, spectra: Floats | None = None) -> list[Sounding]:
+        """`spectra` are those of the samples, from a model that `has_same_frames`."""
+        frames = self._meter.push(samples) if spectra is None else tone_powers(spectra)
         count = len(frames) // ROW_FRAMES
         if not count:
             return []
         new_db = to_db(frames.reshape(count, ROW_FRAMES, -1).sum(1) / ROW_FRAMES)
         rows_db = np.concatenate([self._rows_db, new_db])
         frames = np.concatenate([self._frames, frames])
-        self._rows_db, self._frames = rows_db[count:].copy(), frames[-PAST_FRAMES:].copy()
+        self._rows_db, self._frames = rows_db[count:], frames[-PAST_FRAMES:]
         groups, first_row = find_groups(rows_db, frames), self._rows
         self._rows += count
         soundings = []

@@ -2,7 +2,7 @@
 
     samples -> Slicer -> log-mel -> Engine -> outputs -> Scorer -> scores -> Tracker -> changes
 
-Every stage has the same three verbs. `push` takes the next input, and returns what that settles.
+Every stage uses the same verbs. `push` takes the next input, and returns what that settles.
 `flush` returns what was still held back, and leaves the stage as new. `reset` leaves it as new,
 and returns nothing.
 

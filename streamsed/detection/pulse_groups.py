@@ -23,6 +23,7 @@ PIEZO_HZ = 2500  # from here up, little but an alarm keeps such time
 
 _LOWEST_HZ = 400
 _PROMINENCE_DB = 9.0  # of a tone over its neighbours
+_NEEDED_PROMINENCE_DB = np.where(PITCHES_HZ < _LOWEST_HZ, np.inf, _PROMINENCE_DB).astype(np.float32)
 _DOMINANCE_DB = 17.0  # how far a tone may be below the loudest steady one
 _CLIPPED_DB = -13.0  # above this, an echo may be clipped to the level of its pulse
 _MELODY_SHARE, _NOTE_DB = 0.4, 12.0  # music has other notes this often, and this nearly as loud
@@ -106,14 +107,15 @@ def find_groups(rows_db: Floats, frames: Floats) -> list[Group]:
     """Those that end in the new rows. Only channels that hold a tone cost anything."""
     count = len(rows_db) - PAST_ROWS
     recent_db = rows_db[PAST_ROWS - _BURST_ROWS :]
-    steady_db = (recent_db[3:] + recent_db[2:-1] + recent_db[1:-2] + recent_db[:-3]) / 4
-    is_loud = steady_db >= steady_db.max(1, keepdims=True) - _DOMINANCE_DB
-    rows, channels = (is_loud & (PITCHES_HZ >= _LOWEST_HZ)).nonzero()
-    own_db = steady_db[rows, channels]
-    sides_db = np.minimum(steady_db[rows, _BELOW[channels]], steady_db[rows, _ABOVE[channels]])
-    is_tone = own_db >= sides_db + _PROMINENCE_DB
-    if not is_tone.any():
+    pairs_db = recent_db[1:] + recent_db[:-1]
+    steady_db = (pairs_db[2:] + pairs_db[:-2]) / 4
+    sides_db = np.minimum(steady_db.take(_BELOW, 1), steady_db.take(_ABOVE, 1))
+    stands_out = steady_db >= sides_db + _NEEDED_PROMINENCE_DB
+    if not stands_out.any():
         return []
+    rows, channels = np.divmod(np.flatnonzero(stands_out), len(PITCHES_HZ))
+    own_db = steady_db[rows, channels]
+    is_tone = own_db >= steady_db.max(1)[rows] - _DOMINANCE_DB
     is_tone &= own_db >= steady_db[rows, _NEXT_BELOW[channels]]
     is_tone &= own_db >= steady_db[rows, _NEXT_ABOVE[channels]]
     # A tone is either the end of a third pulse, or the start of a burst.
@@ -128,6 +130,13 @@ def find_groups(rows_db: Floats, frames: Floats) -> list[Group]:
     if starts.any():
         groups += _four_pulses(rows_db, frames, burst_rows[starts], channels[starts])
     return groups
+
+
+def _middle(rows_db: Floats) -> Floats:
+    """The median row, in a tenth of the time that `np.median` takes."""
+    ranked_db = np.sort(rows_db, 0)
+    middle_db: Floats = (ranked_db[len(ranked_db) // 2] + ranked_db[(len(ranked_db) - 1) // 2]) / 2
+    return middle_db
 
 
 def _past(rows_db: Floats, rows: np.ndarray, channels: np.ndarray) -> Floats:
@@ -194,7 +203,7 @@ def _four_pulses(
             continue
         needed = _RHYTHM
         in_burst_db = rows_db[PAST_ROWS + row - _BURST_ROWS + 1 :][:8, :NARROW_CHANNELS]
-        lasting_db = np.median(in_burst_db, 0)
+        lasting_db = _middle(in_burst_db)
         if is_piezo and level_db - lasting_db[_NARROW_HZ < PIEZO_HZ - 200].max() >= _LEAD_DB:
             needed = 0 if is_clipped else _RHYTHM_OF_PURE_PIEZO
         elif is_clipped:
@@ -234,13 +243,13 @@ def _holds_pitch(spectra_db: Floats, channel: int) -> bool:
 
 def _has_partner(on_db: Floats, off_db: Floats, channel: int, partner: _Partner) -> bool:
     """Whether a tone that is no overtone comes and goes with it. Each is [row, channel]."""
-    pitch_hz, level_db = PITCHES_HZ[channel], np.percentile(on_db[:, channel], 75)
+    pitch_hz, level_db = PITCHES_HZ[channel], np.sort(on_db[:, channel])[-len(on_db) // 4 - 1]
     # Clipping makes tones of any pitch.
     if level_db > _CLIPPED_DB or not partner.from_hz <= pitch_hz < partner.to_hz:
         return False
     held_db = np.sort(on_db, 0)[1]
     is_tone = held_db >= np.maximum(held_db[_BELOW], held_db[_ABOVE]) + partner.prominence_db
-    is_tone &= held_db >= np.maximum(level_db - partner.below_db, np.median(off_db, 0) + _GAP_DB)
+    is_tone &= held_db >= np.maximum(level_db - partner.below_db, _middle(off_db) + _GAP_DB)
     ratios = np.maximum(_NARROW_HZ / pitch_hz, pitch_hz / _NARROW_HZ)
     is_other = (ratios > _LINKED_RATIO) & (ratios < partner.widest_ratio) & (_NARROW_HZ > 300)
     is_other &= np.abs(ratios / ratios.round() - 1) > np.where(_NARROW_HZ < 600, 0.12, 0.04)

@@ -26,6 +26,7 @@ _ROWS_PER_SLICE = 4
 _LOWEST_SCORE = 0.1  # below this score, nothing is worth computing
 _PEAK_DB = 2.0
 _LOWEST_SIMILARITY = 0.6  # below this, the score is next to 0 anyway
+_SURE_SIMILARITY, _RECHECK_S = 0.92, 0.6  # it is costly, so a clear case is measured less often
 _CADENCE_STEP_S, _SHORTEST_PAUSE_S, _SHORTEST_REST_S = 0.04, 0.15, 1.3
 _RING_SHARE = 0.1  # of the loudest moments' power
 
@@ -110,6 +111,7 @@ class Lasting(Stage):
         super().reset()
         self._peaks: Floats | None = None  # [slice, row, band], up to `_unpeaked` slices ago
         self._unpeaked = 0
+        self._similarity = 0.0
 
     def _score(self) -> float:
         self._unpeaked += 1
@@ -124,13 +126,20 @@ class Lasting(Stage):
         )
         if _sigmoid(confidence) < _LOWEST_SCORE:
             return 0.0
+        if self._similarity < _SURE_SIMILARITY or self._unpeaked * self._slice_s > _RECHECK_S:
+            self._similarity = self._measure(scores)
+        # The surer the network, the less exactly the sound need repeat.
+        return _sigmoid(
+            min(min(confidence, 2) + 20 * (self._similarity - 0.88), 3 * (confidence + 1))
+        )
+
+    def _measure(self, scores: Floats) -> float:
         # Each slice counts as much as the network, which answers late, then made of it.
         peaks = self._recent_peaks() * np.sqrt(scores[self._ahead].max(0))[:, None, None]
         similarity = repetition(peaks.reshape(-1, peaks.shape[2]), self._lags)
         if similarity > _LOWEST_SIMILARITY and self._rings_like_a_telephone(peaks):
             return 0.0
-        # The surer the network, the less exactly the sound need repeat.
-        return _sigmoid(min(min(confidence, 2) + 20 * (similarity - 0.88), 3 * (confidence + 1)))
+        return similarity
 
     def _rings_like_a_telephone(self, peaks: Floats) -> bool:
         """Its rings are single or double, and shorter than the rests between them."""

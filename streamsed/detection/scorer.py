@@ -14,6 +14,7 @@ from streamsed.detection.room_tone import RoomTone
 from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.slicer import Block
 from streamsed.detection.taught_tunes import TaughtTunes
+from streamsed.detection.tones import has_same_frames
 from streamsed.detection.tracker import Certain
 from streamsed.model.engines.base import Inference
 from streamsed.model.folder import ALARM, LOUD, SMOKE_ALARM, Model
@@ -77,6 +78,7 @@ class Scorer:
             if label.evidence in STAGES
         }
         self._patterns = Patterns() if SMOKE_ALARM in spec.names else None
+        self._shares_spectra = has_same_frames(spec) and not self._lookahead_slices
         self._room = RoomTone(spec.slice_s) if self._stages or self._patterns else None
         self._meter = LoudnessMeter(spec.slice_s)
         self.set_heads(model)
@@ -129,7 +131,7 @@ class Scorer:
         scores = self._scores(outputs, embedding, log_mel)
         if self._tunes.columns and len(scores):
             self._tunes.apply(scores, samples)
-        certain = self._recognise(samples, scores)
+        certain = self._recognise(samples, block.spectra if self._shares_spectra else None, scores)
         if LOUD in rulebook.rules:
             scores[:, -1] = self._meter.push(levels, rulebook.loudness)
         self._remember(outputs)
@@ -144,10 +146,6 @@ class Scorer:
             self._window_slices,
             self._untagged_columns,
         )
-
-    def flush(self) -> None:
-        """Nothing is held back: the slicer's last block drains the network's look-ahead."""
-        self.reset()
 
     def _delayed(self, block: Block, count: int) -> tuple[Floats, Floats, Floats]:
         """The features, levels and samples of the slices that the network has now answered for."""
@@ -180,10 +178,14 @@ class Scorer:
             if self._slices_since_new * self._slice_s > _NEW_TONE_S:
                 scores[index, self.labels.index(SMOKE_ALARM)] = 0
 
-    def _recognise(self, samples: Floats, scores: Floats) -> dict[tuple[int, int], Certain]:
+    def _recognise(
+        self, samples: Floats, spectra: Floats | None, scores: Floats
+    ) -> dict[tuple[int, int], Certain]:
         """It comes last, so that no training or teaching can take a standard signal away."""
         certain = {}
-        for label, sample, *times_s in self._patterns.push(samples) if self._patterns else ():
+        for label, sample, *times_s in (
+            self._patterns.push(samples, spectra) if self._patterns else ()
+        ):
             index = max(0, sample) // self._spec.slice_samples
             for name in {label, ALARM} & {*self.labels}:
                 scores[index, self.labels.index(name)] = 1

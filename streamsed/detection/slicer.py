@@ -17,6 +17,7 @@ class Block(NamedTuple):
     levels_dbfs: Floats  # [slice], without that padding
     sample_count: int  # how much real audio it stands for
     samples: Floats  # of the same slices as the levels
+    spectra: Floats  # likewise, as power [frame, bin]
 
 
 class Slicer:
@@ -62,6 +63,7 @@ class Slicer:
             block.levels_dbfs,
             len(rest),
             block.samples,
+            block.spectra,
         )
 
     def _cut(self, samples: Floats) -> Floats:
@@ -77,11 +79,12 @@ class Slicer:
         return joined[: lead + whole]
 
     def _blocks(self, cuts: Floats) -> list[Block]:
-        log_mel = self._log_mel.to_db(self._log_mel.power(cuts))
+        spectra = self._log_mel.spectra(cuts)
+        log_mel = self._log_mel.to_db(self._log_mel.power(spectra))
         samples = cuts[:, self._log_mel.lead_samples :]
         levels = level_dbfs(samples.reshape(len(cuts), -1, self._slice_samples))
         valid = np.ones(log_mel.shape[1], np.float32)
         return [
-            Block(log_mel[row], valid, levels[row], samples.shape[1], samples[row])
+            Block(log_mel[row], valid, levels[row], samples.shape[1], samples[row], spectra[row])
             for row in range(len(cuts))
         ]

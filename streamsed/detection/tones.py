@@ -6,8 +6,9 @@ Linked alarms differ in pitch by less than a mel band, and do not keep time with
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from streamsed.model.features import power_spectra
+from streamsed.model.folder import Spec
 from streamsed.units import SAMPLE_RATE, Floats
 
 FRAME_S = 0.02
@@ -19,7 +20,7 @@ _ROW_SAMPLES = ROW_FRAMES * _HOP_SAMPLES
 _BIN_HZ = SAMPLE_RATE / _FRAME_SAMPLES
 _BINS = slice(round(300 / _BIN_HZ), round(4900 / _BIN_HZ))
 _BIN_PITCHES_HZ = np.arange(_BINS.start, _BINS.stop) * _BIN_HZ
-_WINDOW = (np.hanning(_FRAME_SAMPLES + 1)[:-1] * 2 * math.sqrt(2)).astype(np.float32)
+_SCALE = np.float32(8 / _FRAME_SAMPLES**2)  # a sine's bin then holds its mean square
 _SILENCE = 1e-11
 
 # A rattling piezo horn smears its tone, so wide channels follow the narrow ones.
@@ -43,6 +44,18 @@ def to_db(power: Floats) -> Floats:
     return decibels
 
 
+def has_same_frames(spec: Spec) -> bool:
+    """Whether a model's spectra can stand in for a `ToneMeter`'s own."""
+    frames = spec.features.frame_samples, spec.features.hop_samples
+    return frames == (_FRAME_SAMPLES, _HOP_SAMPLES) and not spec.slice_samples % _ROW_SAMPLES
+
+
+def tone_powers(spectra: Floats) -> Floats:
+    """[frame, bin] to [frame, channel]."""
+    narrow = spectra[:, _BINS] * _SCALE
+    return np.concatenate([narrow, narrow @ _WIDE_FILTERS], axis=1)
+
+
 class ToneMeter:
     def __init__(self) -> None:
         self.reset()
@@ -61,8 +74,7 @@ class ToneMeter:
         whole = self.pending_samples // _ROW_SAMPLES * _ROW_SAMPLES
         if not whole:
             return np.empty((0, len(PITCHES_HZ)), np.float32)
-        self._pending = joined[whole:].copy()
-        frames = sliding_window_view(joined, _FRAME_SAMPLES)[:whole:_HOP_SAMPLES]
-        narrow = np.abs(np.fft.rfft(frames * _WINDOW, norm="forward")[:, _BINS])
-        narrow *= narrow
-        return np.concatenate([narrow, narrow @ _WIDE_FILTERS], axis=1)
+        self._pending, lead = joined[whole:].copy(), _FRAME_SAMPLES - _HOP_SAMPLES
+        return tone_powers(
+            power_spectra(joined[None, : lead + whole], _FRAME_SAMPLES, _HOP_SAMPLES)[0]
+        )

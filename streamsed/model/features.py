@@ -1,11 +1,11 @@
 """Log-mel features."""
 
+import functools
 import math
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
-from numpy.lib.stride_tricks import sliding_window_view
 
 from streamsed.config.settings_files import Settings
 from streamsed.units import SAMPLE_RATE, Floats
@@ -42,6 +42,25 @@ def design_filters(settings: FeatureSettings) -> Floats:
     return np.ascontiguousarray(filters.T * 2 / (hann_power * settings.frame_samples), np.float32)
 
 
+def power_spectra(signals: Floats, frame_samples: int, hop_samples: int) -> Floats:
+    """[signal, sample] to [signal, frame, bin], under a Hann window."""
+    count = (signals.shape[1] - frame_samples) // hop_samples + 1
+    shape = len(signals), count, frame_samples
+    strides = signals.strides[0], hop_samples * signals.itemsize, signals.itemsize
+    # A view that takes a tenth of the time of `sliding_window_view`.
+    frames = np.ndarray(shape, signals.dtype, signals, strides=strides)
+    # Only with a norm does NumPy stay in single precision, which is several times faster.
+    spectra: Floats = np.abs(np.fft.rfft(frames * _window(frame_samples), norm="forward"))
+    spectra *= spectra
+    return spectra
+
+
+@functools.cache
+def _window(size: int) -> Floats:
+    """Scaled to undo the norm."""
+    return (np.hanning(size + 1)[:-1] * size).astype(np.float32)
+
+
 class LogMel:
     """Frame i ends at sample (i + 1) * hop, so no frame waits for later audio."""
 
@@ -49,8 +68,6 @@ class LogMel:
         self.settings = settings
         self.lead_samples = settings.frame_samples - settings.hop_samples
         self._filters = filters
-        size = settings.frame_samples
-        self._window = (np.hanning(size + 1)[:-1] * size).astype(np.float32)
         self._floor = np.float32(10 ** (settings.floor_db / 10))
 
     def with_lead(self, samples: Floats) -> Floats:
@@ -59,22 +76,18 @@ class LogMel:
         lead = np.full(self.lead_samples, samples[0] if len(samples) else 0, np.float32)
         return np.concatenate([lead, samples], dtype=np.float32)
 
-    def power(self, signals: Floats) -> Floats:
-        """[signal, sample], each with its lead, to mel power [signal, frame, band]."""
-        hop, size = self.settings.hop_samples, self.settings.frame_samples
-        count = (signals.shape[1] - self.lead_samples) // hop
-        if not count:
-            return np.empty((len(signals), 0, self.settings.bands), np.float32)
-        frames = sliding_window_view(signals, size, axis=1)[:, ::hop]
-        # Only with a norm does NumPy stay in single precision, which is several times faster.
-        spectrum = np.abs(np.fft.rfft(frames * self._window, norm="forward"))
-        spectrum *= spectrum
-        power: Floats = spectrum.reshape(-1, len(self._filters)) @ self._filters
-        return power.reshape(len(signals), count, self.settings.bands)
+    def spectra(self, signals: Floats) -> Floats:
+        """[signal, sample], each with its lead, to power [signal, frame, bin]."""
+        return power_spectra(signals, self.settings.frame_samples, self.settings.hop_samples)
+
+    def power(self, spectra: Floats) -> Floats:
+        """Mel power [signal, frame, band]."""
+        power: Floats = spectra.reshape(-1, len(self._filters)) @ self._filters
+        return power.reshape(*spectra.shape[:2], self.settings.bands)
 
     def whole_power(self, samples: Floats) -> Floats:
         """The mel power [frame, band] of a complete signal."""
-        power: Floats = self.power(self.with_lead(samples)[None])[0]
+        power: Floats = self.power(self.spectra(self.with_lead(samples)[None]))[0]
         return power
 
     def whole(self, samples: Floats) -> Floats:

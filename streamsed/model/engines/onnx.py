@@ -25,7 +25,7 @@ class OnnxEngine:
         with reading_model(model.folder):
             graph = str(model.folder / GRAPH_FILE)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-            # The exporter drops inputs that a network does not read.
+            # A graph has only the inputs that its network reads.
             self._inputs = {node.name: node.shape for node in self._session.get_inputs()}
             self._states = np.zeros((slots, self._inputs.get("state", (0, 1))[1]), np.float32)
             frames = model.spec.architecture.frames_per_slice

@@ -43,6 +43,9 @@ def exported_graph(step: Step) -> onnx.ModelProto:
     for part in [graph, *graph.node, *graph.input, *graph.output, *graph.initializer]:
         del part.metadata_props[:]
     del graph.value_info[:]
+    used = {name for node in graph.node for name in node.input}
+    for unused in [each for each in graph.input if each.name not in used]:
+        graph.input.remove(unused)
     return model
 
 
