@@ -171,18 +171,47 @@ class Conditioner:
         return resampled + self._first_sample
 
 
-def condition(blocks: Iterable[RawBlock | Loss], channel: int | None) -> Iterator[Floats | Loss]:
-    """Convert blocks whose rate and channels may change midway, as a broadcast's do."""
-    conditioner = None
-    for block in blocks:
-        form = None if isinstance(block, Loss) else (block[1], block[0].shape[1])
-        if conditioner and form != (conditioner.sample_rate, conditioner.channels):
-            yield conditioner.flush()
-            conditioner = None
-        if isinstance(block, Loss):
-            yield block
-        else:
-            conditioner = conditioner or Conditioner(block[1], block[0].shape[1], channel)
-            yield conditioner.push(block[0])
-    if conditioner:
-        yield conditioner.flush()
+class Gatherer:
+    """Conditions small packets together, at a fraction of the cost, and gives whole blocks."""
+
+    def __init__(self, block_samples: int, channel: int | None) -> None:
+        self._block_samples, self._channel = block_samples, channel
+        self._conditioner: Conditioner | None = None
+        self._packets: list[np.ndarray] = []
+        self._ready: Floats = np.empty(0, np.float32)
+        self.needed_s = block_samples / SAMPLE_RATE  # until the next block is worth trying
+
+    def condition(self, packets: Iterable[RawBlock | Loss]) -> Iterator[Floats | Loss]:
+        """Their rate and channels may change midway, as a broadcast's do."""
+        form = None
+        for packet in packets:
+            if isinstance(packet, Loss):
+                yield from self._flush()
+                yield packet
+                continue
+            samples, rate = packet
+            if form != (form := (rate, samples.shape[1], samples.dtype)):
+                yield from self._flush()
+            self._conditioner = self._conditioner or Conditioner(*form[:2], self._channel)
+            self._packets.append(samples)
+            self.needed_s -= len(samples) / rate
+            if self.needed_s < 1 / SAMPLE_RATE:
+                yield from self._take(self._conditioned(self._conditioner), self._block_samples)
+        yield from self._flush()
+
+    def _flush(self) -> Iterator[Floats]:
+        if conditioner := self._conditioner:
+            self._conditioner = None
+            yield from self._take([*self._conditioned(conditioner), conditioner.flush()], 1)
+
+    def _conditioned(self, conditioner: Conditioner) -> list[Floats]:
+        packets, self._packets = self._packets, []
+        return [conditioner.push(np.concatenate(packets))] if packets else []
+
+    def _take(self, parts: list[Floats], multiple_samples: int) -> Iterator[Floats]:
+        ready = np.concatenate([self._ready, *parts])
+        whole = len(ready) - len(ready) % multiple_samples
+        self._ready = ready[whole:]
+        self.needed_s = (self._block_samples - len(self._ready)) / SAMPLE_RATE
+        if whole:
+            yield ready[:whole]

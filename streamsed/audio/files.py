@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from streamsed.audio import audiomoth, headers
-from streamsed.audio.conditioning import Loss, RawBlock, condition
+from streamsed.audio.conditioning import Gatherer, Loss, RawBlock
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.errors import StreamsedError, UsageError, some_of
 from streamsed.units import SAMPLE_RATE, Floats
@@ -69,7 +69,7 @@ def read_blocks(path: Path, channel: int | None = None) -> Iterator[Floats]:
     Holes are filled with silence, so that later times are right.
     """
     try:
-        for block in condition(_decode(path), channel):
+        for block in Gatherer(_BLOCK_VALUES, channel).condition(_decode(path)):
             if isinstance(block, Loss):
                 for left in range(round(block.seconds * SAMPLE_RATE), 0, -_BLOCK_VALUES):
                     yield np.zeros(min(left, _BLOCK_VALUES), np.float32)

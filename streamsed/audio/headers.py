@@ -4,13 +4,21 @@ import itertools
 import os
 import re
 import struct
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 _BYTE_ORDERS = {b"RIFF": "<", b"RIFX": ">", b"FORM": ">"}
 _UNKNOWN_LENGTH = 0x7FFF0000  # streamed files claim this or more
 _PADDING_BYTES = 1024  # that recorders and taggers leave after the last chunk
 _MAX_CHUNKS, _MAX_METADATA_BYTES = 1000, 1 << 20
 _OGG_PAGE = struct.Struct("<4s10xII4xB")  # signature, stream, page number, segments
+
+
+class _Chunk(NamedTuple):
+    name: bytes
+    start: int
+    length: int
+    end: int
 
 
 def is_cut_off(file: BinaryIO) -> bool:
@@ -24,33 +32,32 @@ def is_cut_off(file: BinaryIO) -> bool:
 
 def holds_more(file: BinaryIO) -> bool:
     """Whether what follows a WAV or AIFF file's samples is more samples, and no chunk or tag."""
-    order, size = _BYTE_ORDERS.get(_read(file, 0, 4)), os.fstat(file.fileno()).st_size
-    position, after_samples = 12, False
-    for _ in range(_MAX_CHUNKS):
-        if order is None or (after_samples and size - position <= _PADDING_BYTES):
-            return False
-        if len(header := _read(file, position, 8)) < 8:
-            return False
-        name, length = struct.unpack(f"{order}4sI", header)
-        position += 8 + length + length % 2
-        if after_samples:
-            is_chunk = re.fullmatch(rb"[A-Za-z0-9_ ]{4}", name) and position <= size + 1
-            return not is_chunk and not name.startswith(b"ID3")
-        after_samples = name in (b"data", b"SSND")
-    return False
+    size, chunks = os.fstat(file.fileno()).st_size, _chunks(file)
+    if not any(chunk.name in (b"data", b"SSND") for chunk in chunks):
+        return False
+    following = next(chunks, None)
+    if following is None or size - following.start + 8 <= _PADDING_BYTES:
+        return False
+    is_chunk = re.fullmatch(rb"[A-Za-z0-9_ ]{4}", following.name) and following.end <= size + 1
+    return not is_chunk and not following.name.startswith(b"ID3")
 
 
 def wav_chunk(file: BinaryIO, wanted: bytes) -> bytes:
     """Empty if it has none."""
-    position = 12
-    for _ in range(_MAX_CHUNKS if _read(file, 0, 4) == b"RIFF" else 0):
-        if len(header := _read(file, position, 8)) < 8:
-            break
-        name, length = struct.unpack("<4sI", header)
+    for name, start, length, _ in _chunks(file):
         if name == wanted:
-            return _read(file, position + 8, min(length, _MAX_METADATA_BYTES))
-        position += 8 + length + length % 2
+            return _read(file, start, min(length, _MAX_METADATA_BYTES))
     return b""
+
+
+def _chunks(file: BinaryIO) -> Iterator[_Chunk]:
+    order, position = _BYTE_ORDERS.get(_read(file, 0, 4)), 12
+    for _ in range(_MAX_CHUNKS):
+        if order is None or len(header := _read(file, position, 8)) < 8:
+            return
+        name, length = struct.unpack(f"{order}4sI", header)
+        start, position = position + 8, position + 8 + length + length % 2
+        yield _Chunk(name, start, length, position)
 
 
 def is_one_unbroken_ogg_stream(file: BinaryIO) -> bool:

@@ -1,5 +1,6 @@
 """Comparing the audio that a live source delivers with the time that passes."""
 
+import math
 from collections import deque
 
 _USUAL_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 96_000)
@@ -79,3 +80,24 @@ def wrong_rate(ratio: float, declared_rate: int, setting: str) -> str:
             f"give its true rate as {setting}"
         )
     return f"it sends {nearest} samples a second, not {declared_rate}; set {setting} = {nearest}"
+
+
+class Napper:
+    """Sleeps while a block's packets arrive, since waking for each costs more than decoding it.
+
+    It wakes before the earliest that the last of them can come, so it adds no delay.
+    """
+
+    _EARLY_S = 0.012
+    _DRIFT = 0.003
+
+    def __init__(self) -> None:
+        self._due_s = math.inf  # when the audio so far would have come, at the best pace yet seen
+
+    def nap_s(self, received_s: float, needed_s: float, now_s: float) -> float:
+        """After `received_s` more of audio: how long to sleep before `needed_s` more can be in."""
+        due_s = self._due_s + received_s * (1 + self._DRIFT)
+        self._due_s = min(due_s, now_s)
+        if now_s < due_s - self._EARLY_S / 2:  # it was waiting already, and so more may be
+            return 0.0
+        return max(0.0, self._due_s + needed_s - self._EARLY_S - now_s)

@@ -11,6 +11,7 @@ from streamsed.messages import Reason
 from streamsed.units import Floats
 
 _MAX_BREAKS = 64
+_GRANULES_AT_ONCE = 4
 
 
 class Break(NamedTuple):
@@ -46,7 +47,9 @@ class Ring:
         """How far the source has got."""
         return self._written + self._skipped
 
-    def write(self, samples: Floats) -> None:
+    def write(self, samples: Floats, may_wait: bool = False) -> None:
+        """With `may_wait`, the reader is called only once a few granules are in."""
+        enough = self._granule * (_GRANULES_AT_ONCE if may_wait else 1)
         capacity = len(self._samples)
         piece = capacity // 2
         for first in range(0, len(samples), piece):
@@ -68,7 +71,7 @@ class Ring:
                 if head < len(part):
                     self._samples[: len(part) - head] = part[head:]
                 self._written += len(part)
-                ready = self._written - self._read >= self._granule
+                ready = self._written - self._read >= enough
             if ready:
                 self._on_ready()
 

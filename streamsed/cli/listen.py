@@ -47,6 +47,7 @@ def listen(
     from streamsed.audio.sources.base import SourceLostError
     from streamsed.audio.sources.browser import Browser
     from streamsed.audio.sources.choice import choose_sources, open_source
+    from streamsed.audio.sources.decoders import Decoders
     from streamsed.audio.sources.microphone import Microphone
     from streamsed.cli.serving import serve
     from streamsed.detection.settings import gather
@@ -73,8 +74,9 @@ def listen(
         "actual_sample_rate": actual_sample_rate,
     }
     given = {name: value for name, value in flags.items() if value is not None}
+    decoders = Decoders()
     opened = [
-        open_source(name, msgspec.structs.replace(own, **given))
+        open_source(name, msgspec.structs.replace(own, **given), decoders)
         for name, own in choose_sources(sources or [], settings.config.sources).items()
     ]
     has_page = settings.config.web.bind is not None

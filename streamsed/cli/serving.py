@@ -67,9 +67,6 @@ def _run(
     source_arguments: Sequence[str],
 ) -> tuple[int, bool]:
     """The exit code, and whether the clean-up of a normal exit would hang."""
-    # Each thread that waits for the interpreter's lock wakes this often. At the default 5 ms,
-    # hundreds of capture threads do little else.
-    sys.setswitchinterval(max(sys.getswitchinterval(), len(daemon.source_names) / 1000))
     on_terminal = sys.stdout.isatty()
     _handle_signals(daemon, on_terminal)
     queued_log = QueuedLog(logging.getLogger("streamsed"))

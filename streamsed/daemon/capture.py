@@ -10,7 +10,8 @@ from streamsed.audio.conditioning import Loss
 from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.audio.ring import Ring
-from streamsed.audio.sources.base import Source, SourceLostError
+from streamsed.audio.sources.base import Source, SourceLostError, unexpected
+from streamsed.daemon.steadiness import Steadiness
 from streamsed.errors import StreamsedError
 from streamsed.messages import State
 from streamsed.plumbing.logs import RateLimitedLog
@@ -35,6 +36,7 @@ class Capture:
         self._warned_of_haste = False
         self.state: tuple[State, str] = ("starting", "")
         self.failed = False
+        self.is_watched = False  # then someone wants each slice's scores at once
 
     def run(self, stop: threading.Event) -> None:
         retry_s = FIRST_RETRY_S
@@ -52,7 +54,7 @@ class Capture:
                 self._on_state()
                 return
             except Exception as error:  # it must not take the other sources with it
-                self._lose(f"reading it failed ({type(error).__name__}); please report this", stop)
+                self._lose(unexpected(error), stop)
             if self._source.waits or self._ring.clock - clock > _HEALTHY_S * SAMPLE_RATE:
                 retry_s = FIRST_RETRY_S
             stop.wait(retry_s)
@@ -68,6 +70,7 @@ class Capture:
     def _listen(self, stop: threading.Event) -> None:
         losses: LossDetector | None = None
         reported: Loss | None = None
+        steadiness = Steadiness()
         with contextlib.closing(self._source.blocks(stop)) as blocks:
             for block in blocks:
                 if stop.is_set():
@@ -88,7 +91,8 @@ class Capture:
                         self._ring.interrupt("gap", round(lost_s * SAMPLE_RATE))
                     reported = None
                     self._judge(block, ratio)
-                    self._ring.write(block)
+                    may_wait = self._source.live and steadiness.push(block) and not self.is_watched
+                    self._ring.write(block, may_wait)
                     self._heard_at = time.monotonic()
 
     def _skip_outage(self, resumed_at: float) -> None:

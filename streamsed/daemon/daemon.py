@@ -240,6 +240,8 @@ class Daemon:
     def _beat(self) -> None:
         self.control.follow_hours()
         self._publish_statuses(sources := list(self._sources.values()))
+        for source in filter(MonitoredSource.has_stalled, sources):
+            self._workers.mark_ready(source)
         for counter, line in _LOSS_LINES.items():
             lost = {s.name: lost_s for s in sources if (lost_s := s.take_lost_s(counter))}
             if lost:

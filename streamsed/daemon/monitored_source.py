@@ -54,6 +54,7 @@ class MonitoredSource:
         self._builder = MessageBuilder(named.name, dispatcher.journal.run)
         self._power_sum, self._power_count = 0.0, 0
         self._level_dbfs: float | None = None
+        self._last_clock = 0
         self._reported = {"dropped": 0, "missed": 0}
 
     def publish_audio(self, samples: Floats) -> None:
@@ -75,7 +76,8 @@ class MonitoredSource:
         with self._dispatcher.lock:
             self._power_sum += sum(10 ** (level / 10) for level in levels)
             self._power_count += len(levels)
-            if self._dispatcher.wants_scores(self.name):
+            self.capture.is_watched = self._dispatcher.wants_scores(self.name)
+            if self.capture.is_watched:
                 tags = reading.tags()
                 for index in range(len(levels))[-_MAX_SCORES_AT_ONCE:]:
                     self._dispatcher.put(self._scores(reading, tags, index))
@@ -149,6 +151,11 @@ class MonitoredSource:
             },
         )
         self._dispatcher.put(status)
+
+    def has_stalled(self) -> bool:
+        """Whether audio waits in the ring, and none has joined it since this was last called."""
+        before, self._last_clock = self._last_clock, self.ring.clock
+        return before == self._last_clock and self.lag_s >= self._slice_s
 
     def take_lost_s(self, counter: Literal["dropped", "missed"]) -> float:
         """What one of the ring's counters has gained since this was last called."""

@@ -9,9 +9,16 @@ from streamsed.audio.conditioning import Loss
 from streamsed.errors import StreamsedError
 from streamsed.units import SAMPLE_RATE, Floats
 
+BLOCK_S = 0.16  # a slice of the home model: blocks of this length wake the daemon once for each
+
 
 class SourceLostError(StreamsedError):
     """The source is away, and may come back."""
+
+
+def unexpected(error: Exception) -> str:
+    """Without its text, which may quote a password."""
+    return f"reading it failed ({type(error).__name__}); please report this"
 
 
 Blocks = Generator[Floats | Loss, None, None]

@@ -10,10 +10,11 @@ import msgspec
 
 from streamsed.audio.sources import browser
 from streamsed.audio.sources.base import Source
+from streamsed.audio.sources.decoders import Decoders
 from streamsed.audio.sources.microphone import Microphone
 from streamsed.audio.sources.pipe import Pipe
 from streamsed.audio.sources.raw import raw_format
-from streamsed.audio.sources.stream import PORTS, NetworkStream
+from streamsed.audio.sources.stream import PORTS, network_stream
 from streamsed.config.schema import SourceSettings
 from streamsed.errors import UsageError
 from streamsed.plumbing.names import as_name, check_name
@@ -73,7 +74,10 @@ def browser_source(name: str) -> NamedSource:
     return open_source(name, SourceSettings(input=browser.INPUT))
 
 
-def open_source(name: str, settings: SourceSettings) -> NamedSource:
+def open_source(
+    name: str, settings: SourceSettings, decoders: Decoders | None = None
+) -> NamedSource:
+    """Without `decoders`, a network stream is decoded in this process."""
     address = settings.input.strip()
     source: Source
     if address == "mic" or address.startswith("mic:"):
@@ -85,14 +89,7 @@ def open_source(name: str, settings: SourceSettings) -> NamedSource:
     elif address.partition("://")[0].lower() in PORTS:
         if settings.pcm_format and address.lower().startswith("rtsp"):
             log.warning("%s: an RTSP camera says what it sends, so pcm_format is not used", name)
-        source = NetworkStream(
-            address,
-            settings.channel,
-            settings.actual_sample_rate,
-            raw_format(settings) if settings.pcm_format else None,
-            settings.verify_tls,
-            settings.ca_file,
-        )
+        source = decoders.stream(settings) if decoders else network_stream(settings)
     elif "://" not in address and Path(address).is_file():
         raise UsageError(f"{address} is a file; play it with `streamsed replay`")
     else:

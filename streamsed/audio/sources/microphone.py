@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsed.audio.conditioning import Conditioner, Loss
-from streamsed.audio.sources.base import Blocks, SourceLostError
+from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
 from streamsed.audio.sources.portaudio import PORTAUDIO, PortAudio
 from streamsed.units import SAMPLE_RATE
 
-# At 16 kHz a block is exactly a slice of the home model: one wake-up each, and none late.
-_BLOCK_S, _RESAMPLED_BLOCK_S = 0.16, 0.04
+_RESAMPLED_BLOCK_S = (
+    0.04  # the resampler holds some back, so longer blocks would end within a slice
+)
 _QUEUE_BLOCKS = 256
 _POLL_S = 0.25
 _QUIET_POLLS = 7  # counted, not timed, so that a suspended daemon does not blame the microphone
@@ -192,7 +193,7 @@ class Microphone:
 def _start_stream(
     sounddevice: Any, device: InputDevice, callbacks: dict[str, Any], rate: int, channels: int
 ) -> Any:
-    block_s = _BLOCK_S if rate == SAMPLE_RATE else _RESAMPLED_BLOCK_S
+    block_s = BLOCK_S if rate == SAMPLE_RATE else _RESAMPLED_BLOCK_S
     stream = sounddevice.InputStream(
         device=device.number,
         samplerate=rate,

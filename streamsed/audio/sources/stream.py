@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
-from streamsed.audio.conditioning import Loss, RawBlock, condition
+from streamsed.audio.conditioning import Gatherer, Loss, RawBlock
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
-from streamsed.audio.sources.base import Blocks, SourceLostError
+from streamsed.audio.pace import Napper
+from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
 from streamsed.audio.sources.concealment import Concealer
 from streamsed.audio.sources.pinning import PinnedServer
-from streamsed.audio.sources.raw import RawFormat, announced_format
+from streamsed.audio.sources.raw import RawFormat, announced_format, raw_format
+from streamsed.config.schema import SourceSettings
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.plumbing import tls
 from streamsed.plumbing.urls import shown_url, split_url
@@ -25,9 +27,6 @@ PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 
 _OPEN_TIMEOUT_S = 8
 _WAV_PACKET_BYTES = 5120  # 160 ms of 16 kHz mono; FFmpeg would wait for more
-# PyAV lets go of the interpreter's lock a dozen times for each packet. Threads that decode at the
-# same time pass it to and fro at each of them, which costs more than the decoding.
-_DECODING = threading.Lock()
 
 
 class NetworkStream:
@@ -120,9 +119,14 @@ class NetworkStream:
         with self._open(url, with_video) as container:
             if not container.streams.audio:
                 raise StreamsedError("it has no sound track; switch on the camera's audio")
-            for block in condition(self._decode(container, stop), self._channel):
+            gatherer, napper = Gatherer(round(BLOCK_S * SAMPLE_RATE), self._channel), Napper()
+            for block in gatherer.condition(self._decode(container, stop)):
                 self._has_sent_sound, self._needs_video = True, with_video
+                received_s = block.seconds if isinstance(block, Loss) else len(block) / SAMPLE_RATE
+                nap_s = napper.nap_s(received_s, gatherer.needed_s, time.monotonic())
                 yield block
+                if nap_s:
+                    time.sleep(nap_s)
 
     def _lost(self, cause: str) -> SourceLostError:
         return SourceLostError(f"{shown_url(self._url)}: {cause}")
@@ -194,7 +198,7 @@ class NetworkStream:
                 return
             decoded = []
             if packet.stream_index == sound_index:
-                with _DECODING, contextlib.suppress(av.InvalidDataError):
+                with contextlib.suppress(av.InvalidDataError):
                     decoded = [
                         (f.time, holes.missing_s(f), frame_samples(f)) for f in packet.decode()
                     ]
@@ -207,3 +211,14 @@ class NetworkStream:
                     copies += concealer.missing_frames(stamp_s, len(samples) / rate)
                     self.lost_share = concealer.lost_share
                 yield from [(samples, self.sample_rate)] * copies
+
+
+def network_stream(settings: SourceSettings) -> NetworkStream:
+    return NetworkStream(
+        settings.input.strip(),
+        settings.channel,
+        settings.actual_sample_rate,
+        raw_format(settings) if settings.pcm_format else None,
+        settings.verify_tls,
+        settings.ca_file,
+    )
