@@ -23,7 +23,7 @@ lint: $(DEV)/.installed-dev
 
 bench: $(DEV)/.installed-dev
 	.ci/install-tools
-	$(DEV)/bin/python -m benchmarks.speed
+	$(DEV)/bin/python -m benchmarks.speed $(if $(YAMNET),--yamnet $(YAMNET))
 	$(DEV)/bin/python -m benchmarks.live
 	$(DEV)/bin/python -m benchmarks.scale
 	$(DEV)/bin/python -m benchmarks.alerts

@@ -1,5 +1,6 @@
 """One live source: its cost, its latency, and how fast it starts and stops."""
 
+import argparse
 import os
 import signal
 import time
@@ -10,25 +11,35 @@ import numpy as np
 import soundfile
 import zmq
 
-from benchmarks.measuring import load_of, scratch_processes
+from benchmarks.measuring import load_of, scratch_processes, versions
 from streamsed.model.folder import load_model
 from streamsed.training.synthesis.demo import demo_scene
 from testbed import sounds
 from testbed.processes import STREAMSED, Processes, free_endpoint
 from testbed.servers import Pulse, Receiver
 
+_MEASURED_S = 32  # the length of the demo's scene
 
-def microphone(processes: Processes, pulse: Pulse) -> None:
+
+def microphone(processes: Processes, pulse: Pulse, version: str, checkout: Path) -> None:
+    data = {"XDG_DATA_HOME": str(processes.folder / version)}
+    daemon = processes.daemon(
+        "listen", "--device", "cpu", env=pulse.environment | data, cwd=checkout
+    )
+    daemon.watcher.wait(state="listening")
+    for room in ("quiet", "busy"):
+        playing = pulse.play(processes.folder / f"{room}.wav")
+        time.sleep(4)
+        percent, megabytes = load_of(daemon.pid, _MEASURED_S)
+        print(f"{version}, in a {room} room: {percent:.2f}% of a core, {megabytes:.0f} MB")
+        playing.kill()
+    daemon.terminate()
+    daemon.wait()
+
+
+def frozen_server(processes: Processes, pulse: Pulse) -> None:
     daemon = processes.daemon("listen", "--device", "cpu", env=pulse.environment)
     daemon.watcher.wait(state="listening")
-    pulse.play(processes.folder / "scene.wav")
-    time.sleep(2)
-    percent, megabytes = load_of(daemon.pid, 45)
-    torch_loaded = "libtorch" in Path(f"/proc/{daemon.pid}/maps").read_text()
-    print(
-        f"one microphone: {percent:.1f}% of a core, {megabytes:.0f} MB, "
-        f"{len(daemon.watcher.all(type='onset'))} events, torch loaded: {torch_loaded}"
-    )
     began = time.perf_counter()
     pulse.process.send_signal(signal.SIGSTOP)
     daemon.watcher.wait(state="offline")
@@ -49,9 +60,9 @@ def with_everything(processes: Processes, pulse: Pulse) -> None:
             "listen", *options, config="clips.enabled = true", env=pulse.environment
         )
         daemon.watcher.wait(state="listening")
-        playing = pulse.play(processes.folder / "scene.wav")
+        playing = pulse.play(processes.folder / "busy.wav")
         time.sleep(2)
-        percent, megabytes = load_of(daemon.pid, 45)
+        percent, megabytes = load_of(daemon.pid, _MEASURED_S)
         print(
             f"with alerts, clips and the page: {percent:.1f}% of a core, {megabytes:.0f} MB, "
             f"{len(receiver.taken)} alerts"
@@ -104,13 +115,20 @@ def latency(processes: Processes) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--alone", action="store_true", help="without the last release")
+    alone = parser.parse_args().alone
     os.environ["no_proxy"] = "*"
     with scratch_processes() as processes, Pulse(processes) as pulse:
         pulse.start()
-        soundfile.write(processes.folder / "scene.wav", np.tile(demo_scene(), 2), 16_000)
+        soundfile.write(processes.folder / "busy.wav", np.tile(demo_scene(), 2), 16_000)
+        soundfile.write(processes.folder / "quiet.wav", sounds.hiss(2 * _MEASURED_S), 16_000)
+        with versions(alone) as checkouts:
+            for version, checkout in checkouts.items():
+                microphone(processes, pulse, version, checkout)
         start_and_stop(processes, pulse)
         with_everything(processes, pulse)
-        microphone(processes, pulse)
+        frozen_server(processes, pulse)
         latency(processes)
 
 

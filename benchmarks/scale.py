@@ -1,115 +1,60 @@
-"""CPU and lag against the number of live sources, each an HTTP stream with its own phase."""
+"""CPU and lag against the number of live sources, for each form of stream."""
 
 import argparse
 import contextlib
-import io
 import resource
-import socket
-import threading
 import time
 from pathlib import Path
 
-import numpy as np
-import soundfile
-from matplotlib.figure import Figure
-
-from benchmarks.measuring import load_of, scratch_processes
-from streamsed.training.synthesis.demo import demo_scene
-from testbed import sounds
+from benchmarks.measuring import load_of, scratch_processes, versions
+from benchmarks.radio import PROGRAMMES, Programme, Radio
 from testbed.processes import until
 
-BLOCK_S, PHASES = 0.16, 32
+COUNTS = {"pcm": [200, 400], "g711": [12, 200], "aac": [12, 100]}
+_CONNECTING_S, _SETTLING_S = 30, 6
 
 
-class Radio:
-    """Sends the demo's scene as endless WAV to the first `audience` who connect."""
-
-    def __init__(self) -> None:
-        self._server = socket.create_server(("127.0.0.1", 0), backlog=2048)
-        self._server.setblocking(False)
-        self.url = f"http://127.0.0.1:{self._server.getsockname()[1]}/"
-        self.audience, self.stop = 10**6, threading.Event()
-        threading.Thread(target=self._play, daemon=True).start()
-
-    def _play(self) -> None:
-        soundfile.write(wav := io.BytesIO(), np.zeros(0), 16_000, format="WAV")
-        greeting = b"HTTP/1.0 200 OK\r\n\r\n" + wav.getvalue()[:40] + b"\xff" * 4
-        blocks = [sounds.pcm(block) for block in demo_scene().reshape(-1, round(BLOCK_S * 16_000))]
-        listeners: list[socket.socket] = []
-        tick, started = 0, time.monotonic()
-        while not self.stop.wait(started + tick * BLOCK_S / PHASES - time.monotonic()):
-            with contextlib.suppress(OSError):
-                while True:
-                    listeners.append(self._server.accept()[0])
-                    listeners[-1].send(greeting)
-            for index in range(tick % PHASES, min(len(listeners), self.audience), PHASES):
-                with contextlib.suppress(OSError):
-                    listeners[index].send(
-                        blocks[(tick // PHASES + 7 * index) % len(blocks)], socket.MSG_DONTWAIT
-                    )
-            tick += 1
-        for connection in (*listeners, self._server):
-            connection.close()
-
-
-def measure(count: int, device: str, duration_s: float) -> tuple[float, float]:
-    with scratch_processes() as processes:
-        radio = Radio()
-        daemon = processes.daemon("listen", *[radio.url] * count, "--device", device)
+def measure(
+    checkout: Path, programme: Programme, count: int, device: str, duration_s: float
+) -> str:
+    with scratch_processes() as processes, contextlib.closing(Radio(programme)) as radio:
+        daemon = processes.daemon("listen", *[radio.url] * count, "--device", device, cwd=checkout)
         watcher = daemon.watcher
-        until(
-            lambda: (
-                len({status["source"] for status in watcher.all(state="listening")}) >= 0.99 * count
+        with contextlib.suppress(AssertionError):  # the table then says how many were missing
+            until(
+                lambda: len({each["source"] for each in watcher.all(state="listening")}) == count,
+                patience_s=_CONNECTING_S,
             )
-        )
-        time.sleep(4)
+        time.sleep(_SETTLING_S)
         seen = len(watcher.messages)
         percent, megabytes = load_of(daemon.pid, duration_s)
         statuses = watcher.all(seen, type="status")
-        lag_s = max(status["lag_s"] for status in statuses)
-        dropped_s = sum({status["source"]: status["dropped_s"] for status in statuses}.values())
-        print(
-            f"{count:5} sources: {percent:5.1f}% of a core, {megabytes:4.0f} MB, worst "
-            f"lag {lag_s:.2f} s, dropped {dropped_s:.0f} s",
-            flush=True,
-        )
-        if dropped_s:
-            radio.audience = 50
-            time.sleep(20)
-            latest = [
-                status["lag_s"]
-                for status in watcher.messages[-2 * count :]
-                if status.get("state") == "listening"
-            ]
-            print(
-                f"      20 s after all but 50 went away: worst lag {max(latest):.2f} s; "
-                f"it said: {'too busy' in daemon.log()}"
-            )
-        radio.stop.set()
-    return percent, lag_s
+    latest = {status["source"]: status for status in statuses}.values()
+    lag_s = max((status["lag_s"] for status in statuses), default=float("nan"))
+    return (
+        f"{percent:.0f}% | {10 * percent / count:.1f} ms | {megabytes:.0f} MB | {lag_s:.2f} s | "
+        f"{sum(status['dropped_s'] for status in latest):.0f} s | "
+        f"{count - sum(status['state'] == 'listening' for status in latest)}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sources", type=int, nargs="+", default=[1, 100, 200, 300, 400])
-    parser.add_argument("--seconds", type=float, default=12)
+    parser.add_argument("--streams", nargs="+", choices=PROGRAMMES, default=list(PROGRAMMES))
+    parser.add_argument("--sources", type=int, nargs="+")
+    parser.add_argument("--seconds", type=float, default=16)
     parser.add_argument("--device", default="cpu", help="cuda measures the GPU worker")
-    parser.add_argument("--plot", type=Path)
+    parser.add_argument("--alone", action="store_true", help="without the last release")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    results = [measure(count, arguments.device, arguments.seconds) for count in arguments.sources]
-    if arguments.plot:
-        figure = Figure((9, 3.2), layout="constrained")
-        for axes, values, name in zip(
-            figure.subplots(1, 2),
-            zip(*results, strict=True),
-            ("CPU, % of one core", "worst lag, s"),
-            strict=True,
-        ):
-            axes.plot(arguments.sources, values, "o-")
-            axes.set(xlabel="live sources", ylabel=name, ylim=(0, 1.1 * max(values)))
-            axes.grid(alpha=0.3)
-        figure.savefig(arguments.plot, dpi=100)
+    print("| Streams | Version | Of a core | Each | Memory | Worst lag | Lost | Not heard |")
+    with versions(arguments.alone) as checkouts:
+        for name in arguments.streams:
+            programme = PROGRAMMES[name]()
+            for count in arguments.sources or COUNTS[name]:
+                for version, checkout in checkouts.items():
+                    row = measure(checkout, programme, count, arguments.device, arguments.seconds)
+                    print(f"| {count} {name} | {version} | {row} |", flush=True)
 
 
 if __name__ == "__main__":

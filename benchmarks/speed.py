@@ -1,60 +1,41 @@
-"""`detect` against the plain design and a stand-in for YAMNet; long files; several files."""
+"""`detect` against the plain design and YAMNet; long files; several files."""
 
+import argparse
 import os
 import tempfile
 import time
-import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-import onnxruntime
 import soundfile
 import torch
-from torch import nn
+from ai_edge_litert.interpreter import Interpreter
 
-from benchmarks.measuring import cost_of
+from benchmarks.measuring import cost_of, versions
 from streamsed.config.paths import find_recipe
 from streamsed.model.networks.network import Network
 from streamsed.training.recipes import read_recipe
 from streamsed.training.synthesis.demo import demo_scene
 
-YAMNET_LAYERS = [
-    (64, 1),
-    (128, 2),
-    (128, 1),
-    (256, 2),
-    (256, 1),
-    (512, 2),
-    *[(512, 1)] * 5,
-    (1024, 2),
-    (1024, 1),
-]
-YAMNET_WINDOW_S = 0.975
+YAMNET_WINDOW_SAMPLES = 15_600  # Frigate runs it on one after the other
 
 
-def yamnet_stand_in() -> Callable[[], object]:
-    """MobileNetV1 on 96x64 with random weights, without YAMNet's front end."""
-    layers, width = [nn.Conv2d(1, 32, 3, 2, 1), nn.ReLU()], 32
-    for channels, stride in YAMNET_LAYERS:
-        layers += [
-            nn.Conv2d(width, width, 3, stride, 1, groups=width),
-            nn.ReLU(),
-            nn.Conv2d(width, channels, 1),
-            nn.ReLU(),
-        ]
-        width = channels
-    network = nn.Sequential(
-        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 521), nn.Sigmoid()
-    )
-    window = torch.randn(1, 1, 96, 64)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(network.eval(), (window,), input_names=["x"], verbose=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
-    return lambda: session.run(None, {"x": window.numpy()})
+def yamnet(path: Path) -> Callable[[], object]:
+    """One window, from its samples to its scores, on one thread."""
+    interpreter = Interpreter(str(path), num_threads=1)
+    interpreter.allocate_tensors()
+    waveform, scores = interpreter.get_input_details()[0], interpreter.get_output_details()[0]
+    window = demo_scene()[:YAMNET_WINDOW_SAMPLES].astype(np.float32)
+
+    def run() -> object:
+        interpreter.set_tensor(waveform["index"], window)
+        interpreter.invoke()
+        return interpreter.get_tensor(scores["index"])
+
+    return run
 
 
 def cpu_s_per_call(call: Callable[[], object], repeats: int) -> float:
@@ -74,30 +55,37 @@ def write_hours(path: Path, hours: float) -> Path:
     return path
 
 
+def compare(hour: Path, yamnet_path: Path | None, alone: bool) -> None:
+    recipe = read_recipe(find_recipe("gccaps"))
+    paper, window = Network(recipe.architecture, 64, 17).eval(), torch.randn(1, 240, 64)
+    peer = yamnet_path and yamnet(yamnet_path)
+    costs_s = defaultdict(list)
+    with versions(alone) as checkouts:
+        for _ in range(5):
+            for version, checkout in checkouts.items():
+                cost = cost_of("detect", hour, "--threads", 1, "--device", "cpu", checkout=checkout)
+                costs_s[version].append(cost.cpu_s / 3600)
+            costs_s["plain design"].append(
+                cpu_s_per_call(lambda: paper(window), 10) / recipe.slice_s
+            )
+            if peer:
+                costs_s["YAMNet"].append(cpu_s_per_call(peer, 300) * 16_000 / YAMNET_WINDOW_SAMPLES)
+    print("| | CPU for each second of audio | `detect` now takes |")
+    for name, rounds_s in costs_s.items():
+        share = median(costs_s["now"]) / median(rounds_s)
+        print(f"| {name} | {median(rounds_s) * 1e3:.2f} ms | {share:.3f} of it |")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--yamnet", type=Path, help="its TFLite file; without it, it is left out")
+    parser.add_argument("--alone", action="store_true", help="without the last release")
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    recipe, stand_in = read_recipe(find_recipe("gccaps")), yamnet_stand_in()
-    paper, window = Network(recipe.architecture, 64, 17).eval(), torch.randn(1, 240, 64)
     with tempfile.TemporaryDirectory() as folder:
         hour = write_hours(Path(folder, "hour.wav"), 1)
-        rounds = [
-            (
-                cost_of("detect", hour, "--threads", 1, "--device", "cpu").cpu_s / 3600,
-                cpu_s_per_call(lambda: paper(window), 10) / recipe.slice_s,
-                cpu_s_per_call(stand_in, 1000) / YAMNET_WINDOW_S,
-            )
-            for _ in range(7)
-        ]
-        ours, plain, peer = map(median, zip(*rounds, strict=True))
-        print(
-            f"CPU per audio second: detect {ours * 1e3:.2f} ms, plain design "
-            f"{plain * 1e3:.0f} ms, stand-in {peer * 1e3:.2f} ms"
-        )
-        print(
-            f"  detect takes 1/{plain / ours:.0f} of the plain design and "
-            f"{ours / peer:.2f} of the stand-in"
-        )
+        compare(hour, arguments.yamnet, arguments.alone)
         for name, paths in (
             ("1 hour", [hour]),
             ("10 hours", [write_hours(Path(folder, "ten.wav"), 10)]),
