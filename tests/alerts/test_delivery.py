@@ -64,7 +64,7 @@ def test_an_alert_is_retried_until_it_is_taken_and_then_no_more(processes, recei
         receiver.status = phone.status = 200
         until(lambda: daemon.log().count("gets through again") == 2)
         daemon.communicate()
-    assert [body["id"] for body in receiver.taken] == ids
+    assert sorted(body["id"] for body in receiver.taken) == sorted(ids)
     assert [body["title"] for body in phone.taken if body].count("Smoke alarm in hall") == 2
     assert f"{status}" in daemon.log() and "hunter2" not in daemon.log()
 

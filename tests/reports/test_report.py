@@ -1,119 +1,24 @@
 import contextlib
-import csv
 import hashlib
-import json
-import os
 import re
 import shutil
-import struct
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
 
-import av
-import numpy as np
 import pytest
 import soundfile
 
 import streamsed
 from streamsed.config.schema import ClipSettings, Compute, HistorySettings, Selection
 from streamsed.detection.rulebook import resolve
-from streamsed.errors import StreamsedError
 from streamsed.reports import from_files, streams, summary
-from streamsed.reports.clock_times import Probed, probe, start_of
 from streamsed.reports.findings import Findings, Row
-from streamsed.reports.ids import digest
 from streamsed.store import database
 from streamsed.store.queries import Listening
 from streamsed.store.reviews import Review, Reviews
 from testbed import sounds
 from testbed.pages import launch_browser
 from testbed.processes import run
-
-LONDON = ZoneInfo("Europe/London")
-ONLY_ALARMS = "--labels", "smoke_alarm", "--timezone", "Europe/London"
-
-
-def began(path, probed=None, order=None):
-    start = start_of(path, probed or probe(path), LONDON, order)
-    return f"{datetime.fromtimestamp(start.unix_s, UTC):%Y-%m-%d %H:%M:%S}", start.origin
-
-
-def rows_of(folder):
-    with (folder / "events.csv").open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-@pytest.mark.parametrize(
-    ("name", "order", "expected"),
-    [
-        ("REC_20260302_235950", None, "2026-03-02 23:59:50"),
-        ("20260702120000", None, "2026-07-02 11:00:00"),
-        ("0007_2026-07-02T12-00-00Z", None, "2026-07-02 12:00:00"),
-        ("Memo 2026-03-02 at 9.05.01\u202fPM", None, "2026-03-02 21:05:01"),
-        ("25.03.2026 14h30", None, "2026-03-25 14:30:00"),
-        ("02-03-2026_14-30-00", "mdy", "2026-02-03 14:30:00"),
-        ("260302_143000", "ymd", "2026-03-02 14:30:00"),
-        ("20220301T020000+1000_REC", None, "2022-02-28 16:00:00"),
-        ("20220301T020000-0330", None, "2022-03-01 05:30:00"),
-        ("2022-03-01 02.00.00 UTC-5", None, "2022-03-01 07:00:00"),
-        ("S20220303T091100.000000+1000_E20220303T091114.000000+1000", None, "2022-03-02 23:11:00"),
-        ("20220303_091100-20220303_091101", None, "2022-03-03 09:11:00"),
-        ("20220303_091100-0001", None, "2022-03-03 09:11:00"),
-        ("220728_0744", "ymd", "2022-07-28 06:44:00"),
-        ("SM4_20220729$143444", None, "2022-07-29 13:34:44"),
-        ("20220303_091100-0500", None, "could mean"),
-        ("20220303_091100_20220304_120000", None, "could mean"),
-        ("02-03-2026_14-30-00", None, "could mean .* --date-order"),
-        ("260302_143000", None, "could mean"),
-        ("20261025_013000", None, "the clocks changed"),
-        ("2026-03-02", None, "give --start"),
-        ("19700101_000000", None, "give --start"),
-    ],
-)
-def test_a_time_in_a_name_is_read_or_refused_and_never_guessed(tmp_path, name, order, expected):
-    arguments = tmp_path / f"{name}.wav", Probed({}, 1), order
-    if expected[0].isdigit():
-        assert began(*arguments) == (expected, "name")
-    else:
-        with pytest.raises(StreamsedError, match=expected):
-            began(*arguments)
-
-
-def test_a_recorders_own_metadata_wins(tmp_path):
-    with soundfile.SoundFile(moth := tmp_path / "20200101_000000.wav", "w", 16_000, 1) as file:
-        file.comment = "Recorded at 23:59:50 02/03/2026 (UTC-3:30) by AudioMoth 24 at medium gain"
-        file.write(sounds.hiss(1))
-    assert began(moth) == ("2026-03-03 03:29:50", "AudioMoth metadata")
-
-    soundfile.write(bwf := tmp_path / "bwf.wav", sounds.hiss(1), 16_000)
-    chunk = (
-        b"bext" + struct.pack("<I", 602) + (bytes(320) + b"2026:07:0212.00.05").ljust(602, b"\0")
-    )
-    body = b"WAVE" + chunk + bwf.read_bytes()[12:]
-    bwf.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-    assert began(bwf) == ("2026-07-02 11:00:05", "BWF metadata")
-
-    for tags, expected in (({}, "12:00:10"), ({"com.android.version": "15"}, "12:00:08")):
-        options = {"movflags": "use_metadata_tags"} if tags else {}
-        with av.open(str(phone := tmp_path / "memo.m4a"), "w", options=options) as output:
-            output.metadata.update(tags, creation_time="2026-07-02T12:00:10.500Z")
-            stream = output.add_stream("aac", rate=16_000, layout="mono")
-            output.mux([*stream.encode(sounds.audio_frame(sounds.hiss(1.9))), *stream.encode(None)])
-        assert began(phone)[0] == f"2026-07-02 {expected}"
-
-
-@pytest.fixture
-def night(tmp_path):
-    """Three files in a row across midnight, with an alarm over each join, and one much later."""
-    (folder := tmp_path / "=hall <i>").mkdir()
-    samples = sounds.scene(
-        120, (10, sounds.pulses(3)), (38, sounds.pulses(4)), (70, sounds.pulses(45))
-    )
-    names = "20260302_235930", "20260303_000010", "20260303_000050"
-    for name, part in zip(names, np.split(samples, 3), strict=True):
-        soundfile.write(folder / f"REC_{name}.wav", part, 16_000)
-    soundfile.write(folder / "REC_20260306_120000.wav", sounds.alarm_scene(), 16_000)
-    return folder
+from testbed.reports import LONDON, ONLY_ALARMS, rows_of
 
 
 def test_files_that_follow_one_another_are_one_stream_however_the_work_is_cut(
@@ -207,41 +112,6 @@ def test_recorded_hours_follow_the_wall_clock_and_count_once():
     assert [hour.recorded_s for hour in day.hours[:4]] == [1800, 7200, 1800, 0]
 
 
-def with_chunk(path, name, content):
-    body = path.read_bytes()[8:] + name + struct.pack("<I", len(content)) + content
-    path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-
-
-@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
-def test_guano_is_read_with_its_own_offset_or_the_file_is_left_out(tmp_path, subtype):
-    for stamp, expected in (
-        ("2026-04-10 21:30:00+00:00", "2026-04-10 21:30:00"),
-        ("2026-04-10T21:30:00-03:30", "2026-04-11 01:00:00"),
-        ("2026-04-10T21:30:00", "2026-04-10 20:30:00"),
-        ("last night", None),
-    ):
-        soundfile.write(path := tmp_path / "20260410_213000.wav", sounds.hiss(1), 16_000, subtype)
-        with_chunk(path, b"guan", f"GUANO|Version: 1.0\nTimestamp: {stamp}\n".encode().ljust(80))
-        if expected:
-            assert began(path) == (expected, "GUANO metadata")
-        else:
-            with pytest.raises(StreamsedError, match="GUANO metadata cannot be read"):
-                began(path)
-
-
-@pytest.mark.parametrize("lead", [0, 12, 81_800])  # the last puts a marker across two blocks
-def test_a_triggered_audiomoth_file_gets_its_quiet_stretches_back(tmp_path, lead):
-    alarm = (sounds.scene(12, (2, sounds.pulses(3))) * 32_767).astype(np.int16)
-    marker = np.pad(np.int16([1 if 3750 >> bit & 1 else -1 for bit in range(32)]), (0, 224))
-    samples = np.concatenate([alarm[:1].repeat(lead), marker, alarm, marker, marker, alarm])
-    soundfile.write(path := tmp_path / "20260301_220000T.WAV", samples, 16_000)
-    onsets = [
-        event.onset - lead / 16_000 for event in streamsed.detect(path, labels=["smoke_alarm"])
-    ]
-    assert onsets == pytest.approx([62, 194], abs=0.4)
-    assert probe(path).duration_s == pytest.approx(204 + lead / 16_000)
-
-
 def test_an_events_time_is_shared_out_over_its_hours_and_days():
     def row(*clock, duration_s):
         started = datetime(2026, 3, 2, *clock, tzinfo=LONDON).timestamp()
@@ -277,96 +147,6 @@ def test_a_copy_counts_once_and_the_report_says_so_without_a_full_path(night, tm
     )
     assert hashlib.sha256(last.read_bytes()).hexdigest() in page
     assert str(tmp_path) not in page + (out / "events.csv").read_text()
-
-
-def save_rows(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, [*rows[0]], delimiter=";")
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def test_the_users_work_outlasts_a_renamed_folder_and_every_later_run(night, tmp_path):
-    out = tmp_path / "out"
-    run("report", night, "--out", out, *ONLY_ALARMS)
-    first = rows_of(out)
-    note = {"My note": 'woke us, "again"\n=twice'}
-    added = {"time": "2026-03-04 23:10:00", "duration_s": "40", "My note": "heard it myself"}
-    save_rows(out / "events.csv", [first[0] | note, first[2] | {"label": "toy"}, first[3], added])
-    shutil.copy(out / "events.csv", kept := tmp_path / "kept.csv")
-    moved = night.rename(tmp_path / "moved")
-    for arguments in ([], [], ["--keep", kept], ["--sensitivity", "high"]):
-        assert (
-            "4, and 1 left out"
-            in run("report", moved, "--out", out, *ONLY_ALARMS, *arguments).stdout
-        )
-        assert [(row["label"], row["origin"], row["My note"]) for row in rows_of(out)] == [
-            ("smoke_alarm", "detected", 'woke us, "again"\n\'=twice'),
-            ("toy", "renamed by the user", ""),
-            ("smoke_alarm", "added by the user", "heard it myself"),
-            ("smoke_alarm", "detected", ""),
-        ]
-    before = {path: path.read_bytes() for path in out.glob("[!.]*.*")}
-    save_rows(kept, [first[0] | {"id": "r0123456789t5"}])
-    assert (
-        "no row of"
-        in run(
-            "report",
-            moved,
-            "--out",
-            out,
-            *ONLY_ALARMS,
-            "--sensitivity",
-            "high",
-            "--keep",
-            kept,
-            code=2,
-        ).stderr
-    )
-    assert before == {path: path.read_bytes() for path in out.glob("[!.]*.*")}
-    run("report", moved, "--out", out, *ONLY_ALARMS, "--sensitivity", "high", "--all-rows")
-    assert [bool(row["clip"]) for row in rows_of(out)] == [True, True, True, False, True]
-    save_rows(out / "events.csv", [*rows_of(out), {"time": "Tuesday"}])
-    assert (
-        "line 8: a row that you add needs a time"
-        in run("report", moved, "--out", out, *ONLY_ALARMS, code=1).stderr
-    )
-
-
-def test_rows_that_were_struck_out_under_version_1_stay_out(night, tmp_path):
-    run("report", night, "--out", tmp_path / "new", *ONLY_ALARMS)
-    rows = rows_of(tmp_path / "new")
-    path = os.fsencode((tmp_path / rows[0]["file"].removeprefix("'")).resolve())
-    old_id = "e" + digest(path, "smoke_alarm", round(float(rows[0]["onset"]) + 0.16, 3))
-    (out := tmp_path / "old").mkdir()
-    (out / ".report.json").write_text(json.dumps({"version": 1, "listed": [], "wrong": [old_id]}))
-    run("report", night, "--out", out, *ONLY_ALARMS)
-    assert rows_of(out) == rows[1:]
-
-
-def test_a_near_miss_has_a_clip_and_can_be_accepted(night, tmp_path):
-    soundfile.write(
-        night / "REC_20260308_120000.wav", sounds.scene(9, (2, sounds.pulses(1, 700, 2))), 16_000
-    )
-    (config := tmp_path / "c.toml").write_text("rules.doorbell.min_duration_s = 5")
-    command = (
-        "report",
-        night,
-        "--out",
-        (out := tmp_path / "out"),
-        "--labels",
-        "doorbell",
-        "--config",
-        config,
-    )
-    assert "Events: 0" in run(*command).stdout
-    assert "No event was detected" in (out / "index.html").read_text()
-    (_, line) = (out / "near_misses.csv").read_text().splitlines()
-    (out / "events.csv").write_text((out / "events.csv").read_text() + line)
-    for _ in range(2):
-        run(*command)
-        (row,) = rows_of(out)
-        assert row["origin"] == "accepted by the user" and (out / row["clip"]).exists()
 
 
 def test_a_long_history_opens_in_parts_and_paused_time_is_not_listened_to(tmp_path):
