@@ -26,6 +26,7 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.speed $(if $(YAMNET),--yamnet $(YAMNET))
 	$(DEV)/bin/python -m benchmarks.live
 	$(DEV)/bin/python -m benchmarks.scale
+	$(DEV)/bin/python -m benchmarks.delay
 	$(DEV)/bin/python -m benchmarks.alerts
 	$(DEV)/bin/python -m benchmarks.simulation
 	$(DEV)/bin/python -m benchmarks.reports

@@ -8,6 +8,7 @@ import struct
 import threading
 import time
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import av
 import numpy as np
@@ -61,6 +62,7 @@ class Radio:
         self._server = socket.create_server(("127.0.0.1", 0), backlog=2048)
         scheme = "rtsp" if programme.rtp_format else "http"
         self.url = f"{scheme}://127.0.0.1:{self._server.getsockname()[1]}/"
+        self.began_at: dict[str, float] = {}  # by the path that a listener asked for
         self._stop = threading.Event()
         for work in (self._accept, self._play):
             threading.Thread(target=work, daemon=True).start()
@@ -82,6 +84,7 @@ class Radio:
             while request := connection.recv(4096).decode():
                 connection.sendall(self._answer(request))
                 if request.startswith(("GET", "PLAY")):
+                    self.began_at[urlsplit(request.split()[1]).path.strip("/")] = time.time()
                     self._listeners.append(connection)
                     return
 

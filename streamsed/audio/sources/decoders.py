@@ -31,7 +31,7 @@ class _Process:
         with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-Pm", "streamsed.audio.sources.decoder_process"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # FFmpeg's errors quote passwords
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
