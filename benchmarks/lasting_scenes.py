@@ -7,6 +7,7 @@ import numpy as np
 
 from streamsed.training.acoustics import ENERGY_HOP, at_level, frame_power, reverberate, sounding
 from streamsed.training.soundscapes import Palette, Take, pick
+from streamsed.training.synthesis.decoys import tree_cricket
 from streamsed.training.synthesis.signals import Random, arranged, faded, harmonics, times
 from streamsed.training.synthesis.sounders import STANDARD_SIGNALS, hammered_bell, sounder
 from streamsed.units import SAMPLE_RATE, Floats
@@ -70,6 +71,8 @@ def _sounds(
         yield "microwave", f"{count} beeps", _beeps(rng, np.arange(count), 0.45)
     for _ in range(15):
         yield "keypad", "keys", _beeps(rng, np.cumsum(0.3 + rng.exponential(1.2, 8)), 0.08)
+    for _ in range(30):
+        yield "synthesised cricket", "tree cricket", tree_cricket(rng, LENGTH_S)
 
 
 def _looped(samples: Floats, length_s: float) -> Floats:

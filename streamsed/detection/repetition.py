@@ -24,6 +24,7 @@ _NOW_S, _HEARD_S, _NETWORK_DELAY_S = 0.5, 1.6, 0.5
 _LAGS_S = (3.0, 6.5)  # some multiple of any standard signal's cycle is among them
 _ROWS_PER_SLICE = 4
 _LOWEST_SCORE = 0.1  # below this score, nothing is worth computing
+_SOUNDER_LOGIT = 1.1  # a cricket repeats exactly too, but the network is less sure of it than this
 _PEAK_DB = 2.0
 _LOWEST_SIMILARITY = 0.6  # below this, the score is next to 0 anyway
 _SURE_SIMILARITY, _RECHECK_S = 0.92, 0.6  # it is costly, so a clear case is measured less often
@@ -124,14 +125,13 @@ class Lasting(Stage):
             _mean_of_highest(logits[-self._now :], 2),
             _mean_of_highest(logits, self._heard),
         )
-        if _sigmoid(confidence) < _LOWEST_SCORE:
+        ceiling = _sigmoid(3 * (confidence - _SOUNDER_LOGIT))
+        if ceiling < _LOWEST_SCORE:
             return 0.0
         if self._similarity < _SURE_SIMILARITY or self._unpeaked * self._slice_s > _RECHECK_S:
             self._similarity = self._measure(scores)
         # The surer the network, the less exactly the sound need repeat.
-        return _sigmoid(
-            min(min(confidence, 2) + 20 * (self._similarity - 0.88), 3 * (confidence + 1))
-        )
+        return min(ceiling, _sigmoid(min(confidence, 2) + 20 * (self._similarity - 0.88)))
 
     def _measure(self, scores: Floats) -> float:
         # Each slice counts as much as the network, which answers late, then made of it.

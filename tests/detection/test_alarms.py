@@ -135,6 +135,15 @@ def test_a_whine_a_cricket_and_a_telephone_raise_nothing_urgent(sound):
     assert not {event.label for event in heard(quiet)} & {*ALARMS, "co_alarm"}
 
 
+@pytest.mark.parametrize(("network_score", "is_alarm"), [(0.6, False), (0.9, True)])
+def test_exact_repetition_is_an_alarm_only_if_the_network_is_fairly_sure(network_score, is_alarm):
+    log_mel = np.full((800, 64), -70, np.float32)
+    log_mel[np.arange(800) % 20 < 10, 40] = -30
+    scores = np.full(100, network_score, np.float32)
+    heard_scores = Lasting(0.16).push(scores, log_mel, np.ones((100, 64), bool))
+    assert (heard_scores.max() > Lasting.rule("high", 1).on) == is_alarm
+
+
 def test_a_telephone_is_phone_ring():
     events = heard(sounds.scene(20, (2, looped(18, ring(2), rest(4)))))
     assert "phone_ring" in {event.label for event in events}

@@ -271,7 +271,20 @@ def test_a_network_that_starts_from_an_earlier_one_keeps_each_labels_part():
     labels = earlier.names[: earlier.outputs][::-1]
     model = EarlierModel("home", recipe, labels, torch.device("cpu"))
     network = Network(earlier.architecture, earlier.features.bands, len(labels)).eval()
-    model.copy_into(network)
+    model.blend_into(network, 1.0)
     log_mel = torch.from_numpy(load_model("home").log_mel().whole(sounds.pulses(3.2)))[None]
     expected = model.network(log_mel).logits.flip(2)
     torch.testing.assert_close(network(log_mel).logits, expected, atol=1e-3, rtol=0)
+
+
+def test_a_blend_lies_between_the_two_networks():
+    earlier = load_model("home").spec
+    recipe = msgspec.structs.replace(read_recipe(find_recipe("home")), features=earlier.features)
+    model = EarlierModel("home", recipe, earlier.names[: earlier.outputs], torch.device("cpu"))
+    network = Network(earlier.architecture, earlier.features.bands, earlier.outputs)
+    own = {name: weights.clone() for name, weights in network.state_dict().items()}
+    model.blend_into(network, 0.25)
+    for name, weights in model.network.state_dict().items():
+        if weights.is_floating_point():
+            expected = 0.75 * own[name] + 0.25 * weights
+            torch.testing.assert_close(network.state_dict()[name], expected)

@@ -41,17 +41,20 @@ class EarlierModel:
         self._outputs, self._labels = spec.outputs, len(labels)
 
     @torch.no_grad()
-    def copy_into(self, network: Network) -> None:
-        """Its weights, for a network of the same architecture. New labels keep their own."""
+    def blend_into(self, network: Network, share: float) -> None:
+        """Move a network of the same architecture towards it. New labels keep their weights."""
         weights = network.state_dict()
         for name, earlier in self.network.state_dict().items():
+            if not earlier.is_floating_point():  # a count of batches
+                continue
             if name not in _LABEL_AXES:
-                weights[name].copy_(earlier)
+                weights[name].lerp_(earlier.to(weights[name]), share)
                 continue
             axis = _LABEL_AXES[name]
             by_label = weights[name].unflatten(axis, (self._labels, -1)).movedim(axis, 0)
             earlier_by_label = earlier.unflatten(axis, (self._outputs, -1)).movedim(axis, 0)
-            by_label[self.columns] = earlier_by_label[self.own_columns].to(by_label)
+            goal = earlier_by_label[self.own_columns].to(by_label)
+            by_label[self.columns] = by_label[self.columns].lerp(goal, share)
 
 
 class Ensemble:

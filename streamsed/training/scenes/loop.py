@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 _WARM_UP_EPOCHS = 0.3
 _AVERAGED_EPOCHS = 0.4
 _NORM_BATCHES = 12
+# Between its start and its end, a network hears strangers' recordings better than at either.
+# Further back, the start's own faults return.
+_START_SHARE = 0.25
 
 
 def fit_network(
@@ -47,9 +50,11 @@ def fit_network(
     sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
     earlier = _earlier_models(training.teachers.earlier_models, recipe, labels, run.device)
+    start = None
     if earlier and earlier[0].network.architecture == recipe.architecture:
         log.info("starting from the weights of the first earlier model")
-        earlier[0].copy_into(network)
+        start = earlier[0]
+        start.blend_into(network, 1.0)
     # A label that is judged by its repetition has scores on no common scale.
     judged = [index for index, name in enumerate(labels) if recipe.label(name).evidence == "sound"]
     ensemble = Ensemble(earlier, judged) if earlier else None
@@ -95,6 +100,8 @@ def fit_network(
         run.finish_epoch(figures, epochs, parts)
     mixer.sampler.refresh()  # scenes are still drawn after this, also if no epoch was left
     network.load_state_dict(average.module.state_dict())
+    if start:
+        start.blend_into(network, _START_SHARE)
     return network.eval()
 
 
