@@ -24,7 +24,8 @@ _NOW_S, _HEARD_S, _NETWORK_DELAY_S = 0.5, 1.6, 0.5
 _LAGS_S = (3.0, 6.5)  # some multiple of any standard signal's cycle is among them
 _ROWS_PER_SLICE = 4
 _LOWEST_SCORE = 0.1  # below this score, nothing is worth computing
-_SOUNDER_LOGIT = 1.1  # a cricket repeats exactly too, but the network is less sure of it than this
+_LOWEST_LOGIT, _SURE_LOGIT = -1.0, 1.1
+_MACHINE_SIMILARITY = 0.95
 _PEAK_DB = 2.0
 _LOWEST_SIMILARITY = 0.6  # below this, the score is next to 0 anyway
 _SURE_SIMILARITY, _RECHECK_S = 0.92, 0.6  # it is costly, so a clear case is measured less often
@@ -125,13 +126,17 @@ class Lasting(Stage):
             _mean_of_highest(logits[-self._now :], 2),
             _mean_of_highest(logits, self._heard),
         )
-        ceiling = _sigmoid(3 * (confidence - _SOUNDER_LOGIT))
+        ceiling = _sigmoid(3 * (confidence - _LOWEST_LOGIT))
         if ceiling < _LOWEST_SCORE:
             return 0.0
         if self._similarity < _SURE_SIMILARITY or self._unpeaked * self._slice_s > _RECHECK_S:
             self._similarity = self._measure(scores)
         # The surer the network, the less exactly the sound need repeat.
-        return min(ceiling, _sigmoid(min(confidence, 2) + 20 * (self._similarity - 0.88)))
+        repeats = _sigmoid(min(confidence, 2) + 20 * (self._similarity - 0.88))
+        # An insect repeats well too, but seldom as exactly as a machine.
+        is_sure = _sigmoid(3 * (confidence - _SURE_LOGIT))
+        is_exact = _sigmoid(60 * (self._similarity - _MACHINE_SIMILARITY))
+        return min(ceiling, repeats, max(is_sure, is_exact))
 
     def _measure(self, scores: Floats) -> float:
         # Each slice counts as much as the network, which answers late, then made of it.

@@ -135,13 +135,19 @@ def test_a_whine_a_cricket_and_a_telephone_raise_nothing_urgent(sound):
     assert not {event.label for event in heard(quiet)} & {*ALARMS, "co_alarm"}
 
 
-@pytest.mark.parametrize(("network_score", "is_alarm"), [(0.6, False), (0.9, True)])
-def test_exact_repetition_is_an_alarm_only_if_the_network_is_fairly_sure(network_score, is_alarm):
+@pytest.mark.parametrize(
+    ("network_score", "unevenness_db", "is_alarm"),
+    [(0.6, 0, True), (0.6, 7, False), (0.9, 7, True)],
+)
+def test_the_less_sure_the_network_the_more_exactly_an_alarm_must_repeat(
+    network_score, unevenness_db, is_alarm
+):
     log_mel = np.full((800, 64), -70, np.float32)
-    log_mel[np.arange(800) % 20 < 10, 40] = -30
+    heights_db = np.random.default_rng(0).uniform(-1, 1, 400).repeat(2) * unevenness_db + 15
+    log_mel[:, 40] += heights_db * (np.arange(800) % 20 < 10)
     scores = np.full(100, network_score, np.float32)
     heard_scores = Lasting(0.16).push(scores, log_mel, np.ones((100, 64), bool))
-    assert (heard_scores.max() > Lasting.rule("high", 1).on) == is_alarm
+    assert (heard_scores.max() > Lasting.rule("normal", 1).on) == is_alarm
 
 
 def test_a_telephone_is_phone_ring():
