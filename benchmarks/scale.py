@@ -10,8 +10,8 @@ from benchmarks.measuring import load_of, scratch_processes, versions
 from benchmarks.radio import PROGRAMMES, Programme, Radio
 from testbed.processes import until
 
-COUNTS = {"pcm": [200, 400], "g711": [12, 200], "aac": [12, 100]}
-_CONNECTING_S, _SETTLING_S = 30, 6
+COUNTS = {"pcm": [200, 300, 400], "g711": [12, 200], "aac": [12, 100]}
+_CONNECTING_S, _SETTLING_S = 30, 20  # hundreds of sources that start at once leave a backlog
 
 
 def measure(

@@ -4,12 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from streamsed.audio.conditioning import RawBlock
 from streamsed.errors import StreamsedError
 
 # Playlists and concat scripts are left out: they would have FFmpeg open other files and URLs.
 CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,avi,asf,mpegts"
 
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "flt": "f4", "dbl": "f8"}
 _SHORTEST_HOLE_S = 0.25  # less is a muxer's rounding
 _LONGEST_HOLE_S = 3600  # more is a clock that was set, or two recordings that were joined
 
@@ -30,11 +33,16 @@ def packets(container: Any, *streams: Any) -> Iterator[Any]:
 
 def frame_samples(frame: Any) -> RawBlock:
     """A PyAV audio frame as [sample, channel]. FFmpeg's own mix-down is 3 dB too loud."""
-    if frame.format.name.startswith("s64"):
+    sample_type = _SAMPLE_TYPES.get(frame.format.name.removesuffix("p"))
+    if sample_type is None:
         raise StreamsedError("its samples are 64-bit integers; convert it to 32 bits or fewer")
-    array = frame.to_ndarray()
-    shaped = array.T if frame.format.is_planar else array.reshape(frame.samples, -1)
-    return shaped, frame.sample_rate
+    # For a small frame, `to_ndarray` costs more than decoding it did.
+    planes, count = frame.planes, frame.samples
+    if len(planes) > 1:
+        by_channel = np.array([np.frombuffer(plane, sample_type, count) for plane in planes])
+        return by_channel.T, frame.sample_rate
+    shape = count, frame.layout.nb_channels
+    return np.ndarray(shape, sample_type, planes[0]), frame.sample_rate
 
 
 class HoleFinder:

@@ -63,7 +63,7 @@ class Workers:
         while sources := self._ready_sources():
             self._busy_since["features"] = time.monotonic()
             # Each source's share shrinks as more are waiting, which keeps a round short.
-            share = max(self._max_slices // len(sources), min(4, self._max_slices // 4))
+            share = max(self._max_slices // len(sources), min(8, self._max_slices // 4))
             tasks = _next_tasks(sources, share * self._slice_samples)
             del self._busy_since["features"]
             if tasks:

@@ -28,7 +28,7 @@ _LOWEST_LOGIT, _SURE_LOGIT = -1.0, 1.1
 _MACHINE_SIMILARITY = 0.95
 _PEAK_DB = 2.0
 _LOWEST_SIMILARITY = 0.6  # below this, the score is next to 0 anyway
-_SURE_SIMILARITY, _RECHECK_S = 0.92, 0.6  # it is costly, so a clear case is measured less often
+_RECHECK_S = 0.6  # measuring the similarity is costly
 _CADENCE_STEP_S, _SHORTEST_PAUSE_S, _SHORTEST_REST_S = 0.04, 0.15, 1.3
 _RING_SHARE = 0.1  # of the loudest moments' power
 
@@ -129,7 +129,7 @@ class Lasting(Stage):
         ceiling = _sigmoid(3 * (confidence - _LOWEST_LOGIT))
         if ceiling < _LOWEST_SCORE:
             return 0.0
-        if self._similarity < _SURE_SIMILARITY or self._unpeaked * self._slice_s > _RECHECK_S:
+        if self._unpeaked * self._slice_s > _RECHECK_S:
             self._similarity = self._measure(scores)
         # The surer the network, the less exactly the sound need repeat.
         repeats = _sigmoid(min(confidence, 2) + 20 * (self._similarity - 0.88))
@@ -149,13 +149,13 @@ class Lasting(Stage):
     def _rings_like_a_telephone(self, peaks: Floats) -> bool:
         """Its rings are single or double, and shorter than the rests between them."""
         weights = peaks.sum((0, 1)) ** 2
-        power = 10 ** (np.array(self._log_mel)[..., 2:-2] / 10) @ weights
-        power = power.ravel()
+        log_mel = np.concatenate(self._log_mel)[:, 2:-2]
+        power = np.exp(log_mel * (math.log(10) / 10)) @ weights  # far faster than a power of 10
         frame_s = self._slice_s / len(self._log_mel[0])
         # In short steps, so that a warble is not taken for pulses.
         step = max(1, round(_CADENCE_STEP_S / frame_s))
         power = power[len(power) % step :].reshape(-1, step).mean(1)
-        loud = np.flatnonzero(power > _RING_SHARE * np.percentile(power, 93))
+        loud = np.flatnonzero(power > _RING_SHARE * np.sort(power)[round(0.93 * (len(power) - 1))])
         times_s = loud * step * frame_s
         pauses_s = np.diff(times_s)
         rings = np.split(times_s, np.flatnonzero(pauses_s > _SHORTEST_REST_S) + 1)

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 
 from streamsed.audio.sources.base import SourceLostError, unexpected
 from streamsed.audio.sources.stream import NetworkStream, network_stream
+from streamsed.plumbing.scheduling import wait_for_turns
 
 _HANGING_UP_S = 0.5  # so that cameras are told, and stop sending
 
@@ -28,6 +29,7 @@ def main() -> None:
     # systemd signals every process of a service at once, but this one must outlast the daemon.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.getLogger("streamsed").addHandler(logging.handlers.QueueHandler(_log_records))
+    wait_for_turns()
     control, stop = socket.socket(fileno=0), threading.Event()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         line = socket.socket(fileno=descriptors[0])

@@ -18,6 +18,7 @@ from streamsed.audio.conditioning import Loss
 from streamsed.audio.sources.base import Blocks, SourceLostError
 from streamsed.audio.sources.stream import network_stream
 from streamsed.config.schema import SourceSettings
+from streamsed.plumbing.scheduling import wait_for_turns
 from streamsed.units import SAMPLE_RATE, Floats
 
 _FIRST_GROUPS, _MOST_GROUPS = 2, 16
@@ -88,6 +89,7 @@ class DecodedStream:
         self._kept: tuple[_Process, socket.socket] | None = None
 
     def blocks(self, stop: threading.Event) -> Blocks:
+        wait_for_turns()
         process, line = self._kept or (self._decoders.process(self._number, self._groups), None)
         self._kept = None
         try:

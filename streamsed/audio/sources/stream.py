@@ -196,19 +196,18 @@ class NetworkStream:
         for packet in packets(container):
             if stop.is_set() or time.monotonic() - heard_at > 4 * self.jitter_s:
                 return
-            decoded = []
-            if packet.stream_index == sound_index:
-                with contextlib.suppress(av.InvalidDataError):
-                    decoded = [
-                        (f.time, holes.missing_s(f), frame_samples(f)) for f in packet.decode()
-                    ]
-            for stamp_s, missing_s, (samples, rate) in decoded:
+            try:
+                frames = packet.decode() if packet.stream_index == sound_index else []
+            except av.InvalidDataError:
+                continue
+            for frame in frames:
+                samples, rate = frame_samples(frame)
                 heard_at, self.sample_rate = time.monotonic(), self._actual_rate or rate
-                if missing_s and trusts_stamps:
+                if trusts_stamps and (missing_s := holes.missing_s(frame)):
                     yield Loss(missing_s)
                 copies = 1
                 if self._rtsp and not self._actual_rate and len(samples):
-                    copies += concealer.missing_frames(stamp_s, len(samples) / rate)
+                    copies += concealer.missing_frames(frame.time, len(samples) / rate)
                     self.lost_share = concealer.lost_share
                 yield from [(samples, self.sample_rate)] * copies
 
