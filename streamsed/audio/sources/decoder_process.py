@@ -17,8 +17,8 @@ import time
 from collections.abc import Iterator
 
 from streamsed.audio.sources.base import SourceLostError, unexpected
+from streamsed.audio.sources.scheduling import wait_for_turns
 from streamsed.audio.sources.stream import NetworkStream, network_stream
-from streamsed.plumbing.scheduling import wait_for_turns
 
 _HANGING_UP_S = 0.5  # so that cameras are told, and stop sending
 

@@ -16,9 +16,9 @@ from collections.abc import Generator
 
 from streamsed.audio.conditioning import Loss
 from streamsed.audio.sources.base import Blocks, SourceLostError
+from streamsed.audio.sources.scheduling import wait_for_turns
 from streamsed.audio.sources.stream import network_stream
 from streamsed.config.schema import SourceSettings
-from streamsed.plumbing.scheduling import wait_for_turns
 from streamsed.units import SAMPLE_RATE, Floats
 
 _FIRST_GROUPS, _MOST_GROUPS = 2, 16
