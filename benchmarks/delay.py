@@ -13,7 +13,7 @@ from benchmarks.measuring import RELEASE, scratch_processes, versions
 from benchmarks.radio import PROGRAMMES, Programme, Radio
 from streamsed.audio.files import find_audio_files, read_file
 from streamsed.audio.ring import Ring
-from streamsed.daemon.steadiness import Steadiness
+from streamsed.audio.steadiness import Steadiness
 from streamsed.units import SAMPLE_RATE, Floats
 
 _CAMERAS, _LISTENING_S = 12, 40

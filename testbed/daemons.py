@@ -62,6 +62,7 @@ class Scripted:
     """A source whose connections are the given generator functions, one after another."""
 
     live, jitter_s, sample_rate, lost_share = True, math.inf, 16_000, 0.0
+    verdict = None
 
     def __init__(self, *connections, waits=True):
         self._connections, self.waits = iter(connections), waits

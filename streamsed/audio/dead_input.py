@@ -60,12 +60,12 @@ def _cause_of_death(window: Floats) -> str:
     if np.ptp(window) <= 2 * _LAST_BIT:
         return "it sends digital silence; is it muted, or the wrong input?"
     centred = window - window.mean()
-    spectrum = np.fft.rfft(centred * _taper(len(window)))
-    power = spectrum.real**2 + spectrum.imag**2
+    spectrum = np.fft.rfft(centred * _taper(len(window)), norm="ortho")  # in single precision
     edges = [hz * len(window) // SAMPLE_RATE for hz in _BAND_EDGES_HZ]
     for low, high in itertools.pairwise(edges):
         rank = int((high - low) * _QUANTILE)
-        if np.partition(power[low:high], rank)[rank] > -math.log(1 - _QUANTILE) * _LAST_BIT_POWER:
+        power = np.abs(spectrum[low:high]) ** 2
+        if np.partition(power, rank)[rank] > -math.log(1 - _QUANTILE) * _LAST_BIT_POWER:
             return ""
     if centred.std() < _LAST_BIT:
         return "only its last bit changes; is it muted, or the wrong input?"
@@ -76,5 +76,5 @@ def _cause_of_death(window: Floats) -> str:
 def _taper(length: int) -> Floats:
     """Its side lobes are 106 dB down, and noise keeps its power in each bin."""
     taper = np.kaiser(length, 14)
-    scaled: Floats = (taper / np.linalg.norm(taper)).astype(np.float32)
+    scaled: Floats = (taper / np.sqrt(np.mean(taper**2))).astype(np.float32)
     return scaled

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable
 
 from streamsed.audio.conditioning import Loss
-from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.audio.ring import Ring
+from streamsed.audio.screening import Screener, Verdict
 from streamsed.audio.sources.base import Source, SourceLostError, unexpected
-from streamsed.daemon.steadiness import Steadiness
 from streamsed.errors import StreamsedError
 from streamsed.messages import State
 from streamsed.plumbing.logs import RateLimitedLog
@@ -30,7 +29,7 @@ class Capture:
         self, name: str, source: Source, ring: Ring, silence_s: float, on_state: Callable[[], None]
     ) -> None:
         self._name, self._source, self._ring, self._on_state = name, source, ring, on_state
-        self._dead_input = DeadInputDetector(silence_s) if silence_s and source.live else None
+        self._screener = Screener(silence_s)
         self._heard_at: float | None = None
         self._log = RateLimitedLog(log)
         self._warned_of_haste = False
@@ -70,7 +69,6 @@ class Capture:
     def _listen(self, stop: threading.Event) -> None:
         losses: LossDetector | None = None
         reported: Loss | None = None
-        steadiness = Steadiness()
         with contextlib.closing(self._source.blocks(stop)) as blocks:
             for block in blocks:
                 if stop.is_set():
@@ -90,9 +88,9 @@ class Capture:
                     if reported or (lost_s and not ratio):  # a wrong rate loses nothing
                         self._ring.interrupt("gap", round(lost_s * SAMPLE_RATE))
                     reported = None
-                    self._judge(block, ratio)
-                    may_wait = self._source.live and steadiness.push(block) and not self.is_watched
-                    self._ring.write(block, may_wait)
+                    fault, is_steady = self._screen(block)
+                    self._judge(fault, ratio)
+                    self._ring.write(block, may_wait=is_steady and not self.is_watched)
                     self._heard_at = time.monotonic()
 
     def _skip_outage(self, resumed_at: float) -> None:
@@ -101,8 +99,12 @@ class Capture:
             away_s = max(0, resumed_at - self._heard_at)
             self._ring.interrupt("source_lost", round(away_s * SAMPLE_RATE))
 
-    def _judge(self, block: Floats, ratio: float | None) -> None:
-        fault = self._dead_input.push(block) if self._dead_input else ""
+    def _screen(self, block: Floats) -> Verdict:
+        if not self._source.live:
+            return Verdict()
+        return self._source.verdict or self._screener.push(block)
+
+    def _judge(self, fault: str, ratio: float | None) -> None:
         if self._source.lost_share >= _DEAFENING_LOSS:
             fault = fault or (
                 f"{self._source.lost_share:.0%} of its packets are lost; "

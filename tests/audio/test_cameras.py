@@ -259,6 +259,13 @@ def test_a_wrong_rate_is_reported_with_the_setting_that_corrects_it(processes):
     assert not daemon.watcher.all(source="right", state="silent") and "busy" not in daemon.log()
 
 
+def test_a_camera_that_sends_only_silence_is_reported(processes):
+    with http_server(sending(encoded(np.zeros(120 * sounds.RATE)), pace=32_000)) as url:
+        config = f'sources.muted = {{input = "{url}", silence_s = 1}}'
+        daemon = processes.daemon("listen", config=config)
+        assert "digital silence" in daemon.watcher.wait(state="silent")["detail"]
+
+
 def test_a_wav_stream_is_heard_within_its_first_three_seconds(monkeypatch):
     monkeypatch.setattr("streamsed.audio.sources.stream._OPEN_TIMEOUT_S", 2 * PATIENCE_S)
     soundfile.write(wav := io.BytesIO(), sounds.hiss(60), 16_000, format="WAV")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamsed.daemon.steadiness import Steadiness
+from streamsed.audio.steadiness import Steadiness
 from testbed import sounds
 from testbed.daemons import Scripted, make_daemon, running
 from testbed.processes import until

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from typing import Protocol
 
 from streamsed.audio.conditioning import Loss
+from streamsed.audio.screening import Verdict
 from streamsed.errors import StreamsedError
 from streamsed.units import SAMPLE_RATE, Floats
 
@@ -30,6 +31,7 @@ class Source(Protocol):
     sample_rate: int  # what it is taken to send, before any resampling
     jitter_s: float  # how late its audio can be without any of it being lost
     lost_share: float  # of its last seconds of audio, as far as it can tell
+    verdict: Verdict | None  # on its latest block, if it screens its own
 
     def blocks(self, stop: threading.Event) -> Blocks:
         """Connect, and yield 16 kHz mono until the end or `stop`.

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from streamsed.audio.conditioning import Conditioner
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import Blocks, SourceLostError
 from streamsed.errors import StreamsedError, UsageError
 from streamsed.units import SAMPLE_RATE
@@ -34,6 +35,7 @@ class Browser:
     live = True
     waits = False
     lost_share = 0.0
+    verdict: Verdict | None = None
     jitter_s = _QUIET_S
 
     def __init__(self) -> None:

@@ -1,7 +1,8 @@
 """A process that decodes network streams for `decoders`, each on a thread and a line of its own.
 
 Each request on a line is a source's settings. It is answered with blocks, each with the stream's
-rate and its share of lost packets, and at last with a sentence that says why the connection ended.
+rate, its share of lost packets and a `Verdict`. Last comes a sentence that says why the connection
+ended.
 """
 
 import contextlib
@@ -16,6 +17,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from streamsed.audio.conditioning import Loss
+from streamsed.audio.screening import Screener
 from streamsed.audio.sources.base import SourceLostError, unexpected
 from streamsed.audio.sources.scheduling import wait_for_turns
 from streamsed.audio.sources.stream import NetworkStream, network_stream
@@ -40,21 +43,22 @@ def main() -> None:
 
 
 def _serve(line: socket.socket, stop: threading.Event) -> None:
-    stream = None
     with contextlib.suppress(EOFError, OSError), line, line.makefile("rb") as requests:
+        settings = pickle.load(requests)
+        stream, screener = network_stream(settings), Screener(settings.silence_s)
         while True:
-            settings = pickle.load(requests)
-            stream = stream or network_stream(settings)
-            for answer in _answers(stream, stop):
+            for answer in _answers(stream, screener, stop):
                 line.sendall(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
+            pickle.load(requests)  # the same settings, when it is to connect again
 
 
-def _answers(stream: NetworkStream, stop: threading.Event) -> Iterator[object]:
+def _answers(stream: NetworkStream, screener: Screener, stop: threading.Event) -> Iterator[object]:
     try:
         for block in stream.blocks(stop):
             with contextlib.suppress(queue.Empty):
                 yield _log_records.get_nowait()
-            yield block, stream.sample_rate, stream.lost_share
+            verdict = None if isinstance(block, Loss) else screener.push(block)
+            yield block, stream.sample_rate, stream.lost_share, verdict
     except SourceLostError as error:
         yield str(error)
     except Exception as error:

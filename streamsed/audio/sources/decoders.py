@@ -15,6 +15,7 @@ import threading
 from collections.abc import Generator
 
 from streamsed.audio.conditioning import Loss
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import Blocks, SourceLostError
 from streamsed.audio.sources.scheduling import wait_for_turns
 from streamsed.audio.sources.stream import network_stream
@@ -83,6 +84,7 @@ class DecodedStream:
     def __init__(self, settings: SourceSettings, decoders: Decoders, number: int) -> None:
         self.jitter_s = network_stream(settings).jitter_s  # and wrong settings are refused now
         self.sample_rate, self.lost_share = SAMPLE_RATE, 0.0
+        self.verdict: Verdict | None = None
         self._settings, self._decoders, self._number = settings, decoders, number
         self._groups = _FIRST_GROUPS
         # The line outlasts a connection, since the stream at its other end remembers the camera.
@@ -117,6 +119,6 @@ class DecodedStream:
                     continue
                 if line.gettimeout() == _CONNECTING_PATIENCE_S:
                     line.settimeout(_PATIENCE_JITTERS * self.jitter_s)
-                block, self.sample_rate, self.lost_share = message
+                block, self.sample_rate, self.lost_share, self.verdict = message
                 yield block
         return message

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsed.audio.conditioning import Conditioner, Loss
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
 from streamsed.audio.sources.portaudio import PORTAUDIO, PortAudio
 from streamsed.units import SAMPLE_RATE
@@ -70,6 +71,7 @@ class Microphone:
     live = True
     waits = False
     lost_share = 0.0
+    verdict: Verdict | None = None
     jitter_s = 0.6
 
     def __init__(

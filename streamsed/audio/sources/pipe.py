@@ -6,6 +6,7 @@ import select
 import threading
 
 from streamsed.audio.conditioning import Conditioner
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import Blocks, SourceLostError
 from streamsed.audio.sources.raw import RawFormat
 from streamsed.errors import UsageError
@@ -21,6 +22,7 @@ class Pipe:
     live = True
     waits = True
     lost_share = 0.0
+    verdict: Verdict | None = None
     jitter_s = math.inf
 
     def __init__(self, raw: RawFormat, channel: int | None, descriptor: int = 0) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import Blocks
 from streamsed.units import SAMPLE_RATE, Floats
 
@@ -15,6 +16,7 @@ class Playback:
     live = False
     waits = True
     lost_share = 0.0
+    verdict: Verdict | None = None
     jitter_s = math.inf
     sample_rate = SAMPLE_RATE
 

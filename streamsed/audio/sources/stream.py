@@ -13,6 +13,7 @@ from urllib.parse import SplitResult
 from streamsed.audio.conditioning import Gatherer, Loss, RawBlock
 from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.audio.pace import Napper
+from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
 from streamsed.audio.sources.concealment import Concealer
 from streamsed.audio.sources.pinning import PinnedServer
@@ -33,6 +34,7 @@ class NetworkStream:
     live = True
     waits = False
     lost_share = 0.0
+    verdict: Verdict | None = None
 
     def __init__(
         self,
