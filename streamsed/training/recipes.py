@@ -1,5 +1,6 @@
 """Training recipes: everything but the data that a model is rebuilt from."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from streamsed.model.networks.architecture import Architecture, Share
 from streamsed.model.rules import Rule
 from streamsed.training.synthesis.catalogue import SYNTHESISERS
 from streamsed.units import SAMPLE_RATE, Seconds
+
+log = logging.getLogger(__name__)
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -143,7 +146,7 @@ def read_recipe(path: Path) -> Recipe:
 
 def _read_extended(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     """`extends` names a shipped recipe or a file beside this one, which gives the defaults."""
-    table = read_toml(path)
+    table = _migrated(read_toml(path))
     if "extends" not in table:
         return table
     name = str(table.pop("extends"))
@@ -151,6 +154,24 @@ def _read_extended(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if parent.resolve() in children:
         raise UsageError(f"{path} extends itself; remove one `extends`")
     return _merged(_read_extended(parent, (*children, path.resolve())), table)
+
+
+def _migrated(table: dict[str, Any]) -> dict[str, Any]:
+    """A recipe that was saved for an earlier release. What is malformed is left to be refused."""
+    scenes = table.get("scenes")
+    if not isinstance(scenes, dict):
+        return table
+    if refit_epochs := scenes.pop("refit_epochs", 0):
+        scenes.setdefault("cooling_epochs", refit_epochs)
+    if isinstance(teachers := scenes.get("teachers"), dict):
+        teachers.pop("resnet_epochs", None)
+        for name in ("whisper", "resnet"):
+            if teachers.pop(name, ""):
+                log.warning("%s is no longer a teacher; set teachers.yamnet in its place", name)
+    if isinstance(scenes.get("patience_s"), dict):
+        labels = {name: {"patience_s": s} for name, s in scenes.pop("patience_s").items()}
+        return _merged(table, {"labels": labels})
+    return table
 
 
 def _merged(defaults: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:

@@ -98,7 +98,9 @@ def test_a_closed_pipe_ends_quietly(processes, alarm_wav, command):
 @pytest.mark.shipped
 def test_the_demo_says_that_it_is_synthesised():
     done = run("demo", "--speed", "0", "--bind", free_endpoint())
-    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 12
+    heard = [line["label"] for line in json_lines(done.stdout) if line["type"] == "onset"]
+    assert "synthesised" in done.stderr
+    assert heard == ["doorbell", "knock", "beep", "glass_break", "smoke_alarm"]
 
 
 def test_subscribe_and_the_examples_follow_a_daemon(processes, tmp_path):

@@ -12,6 +12,7 @@ import streamsed
 from streamsed.model.folder import load_model
 from streamsed.model.learnt import LearntModels
 from streamsed.store.reviews import Reviews
+from streamsed.training.recipes import Teachers, read_recipe
 from testbed.processes import json_lines, run, until
 from tests.released.comparing import assert_same_events, plain
 
@@ -38,6 +39,12 @@ def test_its_taught_model_hears_what_it_heard(release, sensitivity):
     folder, results = release
     events = streamsed.detect(folder / "scene.flac", folder / "model", sensitivity=sensitivity)
     assert_same_events(plain(events), results["events"][sensitivity])
+
+
+def test_its_recipe_is_read_and_says_which_teachers_are_gone(release, caplog):
+    scenes = read_recipe(release[0] / "recipe.toml").scenes
+    assert (scenes.cooling_epochs, scenes.teachers) == (5, Teachers())
+    assert "whisper is no longer a teacher" in caplog.text
 
 
 def test_the_next_daemon_goes_on_with_all_of_it(release, processes, receiver):

@@ -265,9 +265,11 @@ def test_a_folder_of_other_files_is_not_overwritten(data):
         train(read_recipe(data / "weak.toml"), read_dataset(data), data)
 
 
-def test_a_network_that_starts_from_an_earlier_one_keeps_each_labels_part():
+@pytest.mark.parametrize("head", ["linear", pytest.param("capsules", marks=pytest.mark.shipped)])
+def test_a_network_that_starts_from_an_earlier_one_keeps_each_labels_part(head):
     earlier = load_model("home").spec
     recipe = msgspec.structs.replace(read_recipe(find_recipe("home")), features=earlier.features)
+    assert earlier.architecture.head == head
     labels = earlier.names[: earlier.outputs][::-1]
     model = EarlierModel("home", recipe, labels, torch.device("cpu"))
     network = Network(earlier.architecture, earlier.features.bands, len(labels)).eval()

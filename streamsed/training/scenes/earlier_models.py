@@ -18,6 +18,8 @@ _LABEL_AXES = {
     "head.transforms": 2,
     "head.slope": 0,
     "head.bias": 0,
+    "head.output.weight": 0,
+    "head.output.bias": 0,
     "attention.weight": 0,
     "attention.bias": 0,
 }
