@@ -91,7 +91,9 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         if not path.exists():
             path.touch(0o600)
         # A transaction that reads first would be refused, without a wait, when it came to write.
-        connection = sqlite3.connect(path, 1, isolation_level="IMMEDIATE", check_same_thread=False)
+        connection = sqlite3.connect(
+            path, timeout=1, isolation_level="IMMEDIATE", check_same_thread=False
+        )
         undo.callback(connection.close)
         version = _version(connection, path)
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
@@ -107,7 +109,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 def open_for_reading(path: Path) -> sqlite3.Connection:
     """It never changes the file: an old one is brought up to date in a temporary copy."""
     with contextlib.ExitStack() as opened:
-        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", 1, uri=True)
+        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", timeout=1, uri=True)
         opened.callback(connection.close)
         if (version := _version(connection, path)) == VERSION:
             opened.pop_all()
