@@ -190,9 +190,11 @@ class Gatherer:
                 yield packet
                 continue
             samples, rate = packet
-            if form != (form := (rate, samples.shape[1], samples.dtype)):
+            channels = samples.shape[1]
+            if form != (rate, channels, samples.dtype):
+                form = rate, channels, samples.dtype
                 yield from self._flush()
-            self._conditioner = self._conditioner or Conditioner(*form[:2], self._channel)
+            self._conditioner = self._conditioner or Conditioner(rate, channels, self._channel)
             self._packets.append(samples)
             self.needed_s -= len(samples) / rate
             if self.needed_s < 1 / SAMPLE_RATE:

@@ -134,9 +134,9 @@ class Lasting(Stage):
         # The surer the network, the less exactly the sound need repeat.
         repeats = _sigmoid(min(confidence, 2) + 20 * (self._similarity - 0.88))
         # An insect repeats well too, but seldom as exactly as a machine.
-        is_sure = _sigmoid(3 * (confidence - _SURE_LOGIT))
-        is_exact = _sigmoid(60 * (self._similarity - _MACHINE_SIMILARITY))
-        return min(ceiling, repeats, max(is_sure, is_exact))
+        sureness = _sigmoid(3 * (confidence - _SURE_LOGIT))
+        exactness = _sigmoid(60 * (self._similarity - _MACHINE_SIMILARITY))
+        return min(ceiling, repeats, max(sureness, exactness))
 
     def _measure(self, scores: Floats) -> float:
         # Each slice counts as much as the network, which answers late, then made of it.

@@ -182,10 +182,9 @@ class Scorer:
         self, samples: Floats, spectra: Floats | None, scores: Floats
     ) -> dict[tuple[int, int], Certain]:
         """It comes last, so that no training or teaching can take a standard signal away."""
+        soundings = self._patterns.push(samples, spectra) if self._patterns else []
         certain = {}
-        for label, sample, *times_s in (
-            self._patterns.push(samples, spectra) if self._patterns else ()
-        ):
+        for label, sample, *times_s in soundings:
             index = max(0, sample) // self._spec.slice_samples
             for name in {label, ALARM} & {*self.labels}:
                 scores[index, self.labels.index(name)] = 1

@@ -16,6 +16,7 @@ ROW_FRAMES = 4
 ROW_S = ROW_FRAMES * FRAME_S
 
 _HOP_SAMPLES, _FRAME_SAMPLES = 320, 640
+_LEAD_SAMPLES = _FRAME_SAMPLES - _HOP_SAMPLES
 _ROW_SAMPLES = ROW_FRAMES * _HOP_SAMPLES
 _BIN_HZ = SAMPLE_RATE / _FRAME_SAMPLES
 _BINS = slice(round(300 / _BIN_HZ), round(4900 / _BIN_HZ))
@@ -61,12 +62,12 @@ class ToneMeter:
         self.reset()
 
     def reset(self) -> None:
-        self._pending: Floats = np.zeros(_FRAME_SAMPLES - _HOP_SAMPLES, np.float32)
+        self._pending: Floats = np.zeros(_LEAD_SAMPLES, np.float32)
 
     @property
     def pending_samples(self) -> int:
         """Those that are short of a row."""
-        return len(self._pending) - (_FRAME_SAMPLES - _HOP_SAMPLES)
+        return len(self._pending) - _LEAD_SAMPLES
 
     def push(self, samples: Floats) -> Floats:
         """The power [frame, channel] of the rows that these samples complete."""
@@ -74,7 +75,6 @@ class ToneMeter:
         whole = self.pending_samples // _ROW_SAMPLES * _ROW_SAMPLES
         if not whole:
             return np.empty((0, len(PITCHES_HZ)), np.float32)
-        self._pending, lead = joined[whole:].copy(), _FRAME_SAMPLES - _HOP_SAMPLES
-        return tone_powers(
-            power_spectra(joined[None, : lead + whole], _FRAME_SAMPLES, _HOP_SAMPLES)[0]
-        )
+        self._pending = joined[whole:].copy()
+        signals = joined[None, : _LEAD_SAMPLES + whole]
+        return tone_powers(power_spectra(signals, _FRAME_SAMPLES, _HOP_SAMPLES)[0])

@@ -99,7 +99,7 @@ def test_a_closed_pipe_ends_quietly(processes, alarm_wav, command):
 def test_the_demo_says_that_it_is_synthesised():
     done = run("demo", "--speed", "0", "--bind", free_endpoint())
     heard = [line["label"] for line in json_lines(done.stdout) if line["type"] == "onset"]
-    assert "synthesised" in done.stderr
+    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 10
     assert heard == ["doorbell", "knock", "beep", "glass_break", "smoke_alarm"]
 
 

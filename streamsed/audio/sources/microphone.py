@@ -14,9 +14,8 @@ from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
 from streamsed.audio.sources.portaudio import PORTAUDIO, PortAudio
 from streamsed.units import SAMPLE_RATE
 
-_RESAMPLED_BLOCK_S = (
-    0.04  # the resampler holds some back, so longer blocks would end within a slice
-)
+# The resampler holds some back, so longer blocks would end within a slice.
+_RESAMPLED_BLOCK_S = 0.04
 _QUEUE_BLOCKS = 256
 _POLL_S = 0.25
 _QUIET_POLLS = 7  # counted, not timed, so that a suspended daemon does not blame the microphone
