@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from streamsed.detection.repetition import Lasting
 from streamsed.model import negatives
 from streamsed.model.features import FeatureSettings, LogMel, design_filters
 from streamsed.model.folder import Label, Traits, load_model
@@ -17,7 +16,9 @@ from streamsed.model.negatives import Sample, write_negatives
 from streamsed.model.networks.architecture import Architecture, Layer
 from streamsed.model.networks.network import Network
 from streamsed.model.rules import Rule
+from streamsed.training.recipes import LabelSettings
 from streamsed.training.saving import save_model
+from streamsed.training.scenes.calibration import staged_rule
 from streamsed.training.synthesis.catalogue import SYNTHESISERS, synthesise
 
 # Each label's pitch in Hz, and what it means.
@@ -60,7 +61,7 @@ def network(filters: np.ndarray) -> Network:
 
 def label(name: str, traits: Traits) -> Label:
     if name == "alarm":
-        rules = {sensitivity: Lasting.rule(sensitivity, 5.6) for sensitivity in _THRESHOLDS}
+        rules = {key: staged_rule(key, LabelSettings(gap_s=5.6)) for key in _THRESHOLDS}
         return Label(name, rules, traits=traits, evidence="lasting")
     times_s = {"gap_s": 5.6, "offset_shift_s": 0.4} if name == "smoke_alarm" else {"gap_s": 1.6}
     rules = {key: Rule(on, 0.3, smoothing_s=0.32, **times_s) for key, on in _THRESHOLDS.items()}

@@ -4,18 +4,23 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamsed.cli import options
-from streamsed.errors import require_extra
+from streamsed.errors import UsageError, require_extra
 
 
 def train(
     recipe: Annotated[
-        str, Argument(metavar="RECIPE", help="home, gccaps, gcnn, gcrnn, emsi, or a TOML file.")
+        str,
+        Argument(metavar="RECIPE", help="home, finetune, gccaps, gcnn, gcrnn, emsi, or a file."),
     ],
     data: options.Data,
     out: options.Out,
     audio: options.Audio = None,
     validation: Annotated[
         Path | None, Option(metavar="PATH", help="Validation data. [default: held out of --data]")
+    ] = None,
+    start_from: Annotated[
+        str | None,
+        Option("--from", metavar="MODEL", help="Start from this model: home, or a folder."),
     ] = None,
     folds: options.Folds = None,
     validation_folds: Annotated[
@@ -48,6 +53,11 @@ def train(
     chosen = msgspec.structs.replace(
         chosen, epochs=epochs or chosen.epochs, seed=chosen.seed if seed is None else seed
     )
+    if start_from:
+        if chosen.scenes is None:
+            raise UsageError(f"{recipe} always starts from random weights; leave out --from")
+        scenes = msgspec.structs.replace(chosen.scenes, start_from=start_from)
+        chosen = msgspec.structs.replace(chosen, scenes=scenes)
     recordings = with_labels(read_dataset(data, audio), labels)
     held = in_folds(recordings, validation_folds) if validation_folds else []
     if validation:

@@ -8,18 +8,22 @@ from typing import NamedTuple
 
 from streamsed.audio.ring import Break
 from streamsed.daemon.monitored_source import MonitoredSource
-from streamsed.detection import pipeline
+from streamsed.detection.pipeline import Batch, Pipeline, batched, infer
 from streamsed.units import Floats
 
 _MANY_SOURCES = 16
 _GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0004, 0.05
 
 
-class _Task(NamedTuple):
+class _Arrival(NamedTuple):
     source: MonitoredSource
-    job: pipeline.Job
     samples: Floats | None  # for outputs that record
-    last: bool = False
+    is_last: bool
+
+
+class _Round(NamedTuple):
+    arrivals: dict[Pipeline, _Arrival]
+    batches: list[Batch]
 
 
 class Workers:
@@ -37,7 +41,7 @@ class Workers:
         # Simple queues and bare locks, which are written in C: a Condition is Python.
         self._ready: queue.SimpleQueue[MonitoredSource | None] = queue.SimpleQueue()
         self._queued: set[MonitoredSource] = set()  # which bounds `_ready`
-        self._rounds: queue.SimpleQueue[list[_Task] | None] = queue.SimpleQueue()
+        self._rounds: queue.SimpleQueue[_Round | None] = queue.SimpleQueue()
         self._round_waiting = threading.Lock()  # held while there is one in `_rounds`
         self._closed = False
         # Many sources are seldom ready at once. A short wait fills a batch; a few need none.
@@ -64,24 +68,26 @@ class Workers:
             self._busy_since["features"] = time.monotonic()
             # Each source's share shrinks as more are waiting, which keeps a round short.
             share = max(self._max_slices // len(sources), min(8, self._max_slices // 4))
-            tasks = _next_tasks(sources, share * self._slice_samples)
+            next_round = _next_round(sources, share * self._slice_samples)
             del self._busy_since["features"]
-            if tasks:
+            if next_round.arrivals:
                 self._round_waiting.acquire()
-                self._rounds.put(tasks)
+                self._rounds.put(next_round)
         self._rounds.put(None)
 
     def infer(self) -> None:
-        while (tasks := self._rounds.get()) is not None:
+        while (next_round := self._rounds.get()) is not None:
             self._round_waiting.release()
             self._busy_since["inference"] = time.monotonic()
-            for task in tasks:
-                if task.samples is not None:
-                    task.source.publish_audio(task.samples)
-            for task, update in zip(tasks, pipeline.infer([t.job for t in tasks]), strict=True):
-                task.source.publish(update)
-                if task.last:
-                    task.source.ended = True
+            arrivals, batches = next_round
+            for source, samples, _ in arrivals.values():
+                if samples is not None:
+                    source.publish_audio(samples)
+            for job, update in infer(batches):
+                source, _, is_last = arrivals[job.pipeline]
+                source.publish(update)
+                if is_last:
+                    source.ended = True
                     self._on_source_end()
             del self._busy_since["inference"]
 
@@ -98,15 +104,15 @@ class Workers:
         return [] if self._closed else sources
 
 
-def _next_tasks(sources: list[MonitoredSource], most_samples: int) -> list[_Task]:
-    tasks, arrived = [], []
+def _next_round(sources: list[MonitoredSource], most_samples: int) -> _Round:
+    arrivals, jobs = {}, []
     for source in sources:
         item = source.ring.read(most_samples)
+        if item is None:
+            continue
+        jobs.append(source.pipeline.cut(item))
         if isinstance(item, Break):
-            tasks.append(_Task(source, source.pipeline.cut_last(item), None, source.ring.finished))
-        elif item is not None:
-            arrived.append((source, item))
-    jobs = pipeline.cut([(source.pipeline, samples) for source, samples in arrived])
-    return tasks + [
-        _Task(source, job, samples) for (source, samples), job in zip(arrived, jobs, strict=True)
-    ]
+            arrivals[source.pipeline] = _Arrival(source, None, source.ring.finished)
+        else:
+            arrivals[source.pipeline] = _Arrival(source, item, False)
+    return _Round(arrivals, batched(jobs))

@@ -99,9 +99,7 @@ def score_file(path: Path, pipeline: Pipeline) -> Iterator[Callable[[Reading], N
 
             def write(reading: Reading) -> None:
                 ends = round(reading.end_s / slice_s) + np.arange(1 - len(reading.scores), 1)
-                table = np.column_stack(
-                    [(ends - 1) * slice_s, ends * slice_s, reading.scores[:, :-1]]
-                )
+                table = np.column_stack([(ends - 1) * slice_s, ends * slice_s, reading.of(names)])
                 np.savetxt(file, table, ["%.4f"] * 2 + ["%.8g"] * len(names), "\t")
 
             yield write

@@ -1,17 +1,16 @@
 """The way from one source's samples to its events.
 
-    samples -> Slicer -> log-mel -> Engine -> outputs -> Scorer -> scores -> Tracker -> changes
+    samples -> Slicer -> frames -> the Scorer's stages -> scores -> Tracker -> changes
 
-Every stage uses the same verbs. `push` takes the next input, and returns what that settles.
-`flush` returns what was still held back, and leaves the stage as new. `reset` leaves it as new,
-and returns nothing.
+`push` takes the next input, and returns what that settles. `flush` returns what was still held
+back, and leaves all as new. `reset` leaves it as new, and returns nothing.
 
-`Pipeline.push` is `cut` and then `infer`. The daemon calls the same two, each on its own thread
+`Pipeline.push` is `batched` and then `infer`. The daemon calls the same two, each on its own thread
 and for many sources at once.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,13 +18,14 @@ import numpy as np
 
 from streamsed.audio.ring import Break
 from streamsed.config.schema import Compute
+from streamsed.detection.frames import Cut, Frames, Slicer, frames_of
 from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.scorer import Reading, Scorer
-from streamsed.detection.slicer import Block, Slicer
+from streamsed.detection.stages.base import Scores
+from streamsed.detection.stages.loudness import Limits
 from streamsed.detection.tracker import Change, Tracker
-from streamsed.model.engines.base import Engine, Inference
 from streamsed.model.engines.choice import open_engine
-from streamsed.model.folder import Model
+from streamsed.model.folder import LOUD, Model
 from streamsed.units import SAMPLE_RATE, Floats
 
 
@@ -47,47 +47,52 @@ class Update(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Features that wait for the network."""
-
     pipeline: "Pipeline"
-    block: Block
-    end: Break | None = None  # what follows them, if not more of the same stream
+    cut: Cut
+    end: Break | None = None  # what follows it, if not more of the same stream
+
+
+class Batch(NamedTuple):
+    """Jobs of one shape, which wait for the stages."""
+
+    jobs: list[Job]
+    frames: Frames | None  # none if they complete no slice
 
 
 class Pipeline:
-    """Takes 16 kHz mono. Pipelines that share an engine each have their own `slot` in it."""
+    """Takes 16 kHz mono. Pipelines that share a scorer each have their own `slot` in it."""
 
-    def __init__(self, model: Model, engine: Engine, rulebook: Rulebook, slot: int = 0) -> None:
-        self.model, self.engine, self.slot = model, engine, slot
-        # Any thread may replace it, or `model` by one of the same trunk, from the next slice on.
-        self.rulebook = rulebook
-        self._applied_model, self._applied = model, rulebook
-        self._slicer = Slicer(model)
-        self._scorer = Scorer(model)
-        self.labels = self._scorer.labels
-        self._tracker = Tracker(
-            self.labels,
-            rulebook.active,
-            model.spec.slice_s,
-            model.spec.architecture.lookahead_slices,
-        )
-        self.heard_samples = 0  # how far the scores have got, on the source's clock
+    def __init__(self, scorer: Scorer, rulebook: Rulebook, slot: int = 0) -> None:
+        self.scorer, self.slot, spec = scorer, slot, scorer.spec
+        self.rulebook = rulebook  # any thread may replace it, from the next slice on
+        self._applied: Rulebook | None = None
+        self._slicer = Slicer(spec)
+        self.labels = scorer.labels
+        self._tracker = Tracker(self.labels, {}, spec.slice_s, spec.architecture.lookahead_slices)
+        self.heard_samples = 0  # how far the network has got, on the source's clock
+        self._scored_samples = 0  # and its answers
+
+    @property
+    def model(self) -> Model:
+        return self.scorer.model
 
     def push(self, samples: Floats) -> Update:
-        update, most = Update([], []), self.engine.max_slices * self.model.spec.slice_samples
+        update = Update([], [])
+        most = self.scorer.engine.max_slices * self.scorer.spec.slice_samples
         for start in range(0, len(samples), most):
-            (part,) = infer(cut([(self, samples[start : start + most])]))
+            ((_, part),) = infer(batched([self.cut(samples[start : start + most])]))
             update.readings.extend(part.readings)
             update.changes.extend(part.changes)
         return update
 
     def flush(self) -> Update:
         """The last slices, and the offsets of what is then still open."""
-        return infer([self.cut_last(Break("end_of_input", 0))])[0]
+        ((_, update),) = infer(batched([self.cut(Break("end_of_input", 0))]))
+        return update
 
     def reset(self) -> None:
         self._slicer.reset()
-        self._scorer.reset()
+        self.scorer.reset(np.array([self.slot]))
         self._restart(0)
 
     def run(
@@ -107,75 +112,94 @@ class Pipeline:
         keep(self.flush())
         return finished(changes)
 
-    def cut_last(self, end: Break) -> Job:
-        return Job(self, self._slicer.flush(), end)
+    def cut(self, arrival: Floats | Break) -> Job:
+        if isinstance(arrival, Break):
+            return Job(self, self._slicer.flush(), arrival)
+        return Job(self, self._slicer.push(arrival))
 
-    def _track(self, job: Job, answer: Inference | None) -> Update:
-        """Take this source's row of the engine's answer. A job without a whole slice has none."""
-        update = Update([], [])
-        rulebook, model = self.rulebook, self.model
-        if new_model := model is not self._applied_model:
-            self._scorer.set_heads(model)
-            self._applied_model, self.labels = model, self._scorer.labels
-            update.changes.extend(self._tracker.set_labels(self.labels))
-        if new_model or rulebook is not self._applied:
+    def _prepare(self) -> Rulebook:
+        """On the thread that scores, since the slot's last owner may have had jobs waiting."""
+        rulebook = self.rulebook
+        if self._applied is None:
+            self.scorer.reset(np.array([self.slot]))
+        if rulebook is not self._applied:
+            limits = rulebook.loudness if LOUD in rulebook.rules else Limits()
+            self.scorer.loudness.set_limits(self.slot, limits)
+        return rulebook
+
+    def _track(
+        self, job: Job, rulebook: Rulebook, frames: Frames | None, scores: Scores | None, row: int
+    ) -> Update:
+        readings, changes, scorer = [], [], self.scorer
+        if new_labels := scorer.labels is not self.labels:
+            self.labels = scorer.labels
+            changes += self._tracker.set_labels(self.labels)
+        if new_labels or rulebook is not self._applied:
             self._applied = rulebook
-            update.changes.extend(self._tracker.set_rules(rulebook.active))
-        if answer is not None:
-            reading = self._scorer.push(job.block, answer, rulebook)
-            self.heard_samples += job.block.sample_count
-            tags = reading.tags() if self._tracker.needs_tags else reading.scores
-            update.readings.append(reading)
-            heard_s, levels = self.heard_samples / SAMPLE_RATE, reading.levels_dbfs
-            update.changes.extend(
-                self._tracker.push(reading.scores, tags, heard_s, levels, reading.certain)
+            changes += self._tracker.set_rules(rulebook.active)
+        self.heard_samples += job.cut.sample_count
+        if frames and scores:
+            self._scored_samples += frames.samples.shape[1]
+            reading = Reading(
+                self._scored_samples / SAMPLE_RATE,
+                self.labels,
+                scores.values[row],
+                frames.log_mel[row],
+                frames.levels_dbfs[row],
+                scores.recent_outputs[row],
+                scorer.spec,
+            )
+            readings.append(reading)
+            changes += self._tracker.push(
+                reading.scores,
+                reading.tags() if self._tracker.needs_tags else reading.scores,
+                self.heard_samples / SAMPLE_RATE,
+                reading.levels_dbfs,
+                scores.sustained.get(row, {}),
             )
         if job.end:
-            update.changes.extend(self._tracker.flush(job.end.reason))
+            changes += self._tracker.flush(job.end.reason)
             if job.end.reason in ("gap", "source_lost"):
-                self._scorer.resume(job.end.resume_sample / SAMPLE_RATE)
+                lost_s = max(0, job.end.resume_sample - self._scored_samples) / SAMPLE_RATE
+                scorer.skip(np.array([self.slot]), lost_s)
             else:
-                self._scorer.reset()
+                scorer.reset(np.array([self.slot]))
             self._restart(job.end.resume_sample)
-        return Update(update.readings, update.changes, self._tracker.lasted_s())
+        return Update(readings, changes, self._tracker.lasted_s())
 
     def _restart(self, start_sample: int) -> None:
         """Not the slicer, which another thread may already be feeding."""
-        self.heard_samples = start_sample
-        self.engine.reset(self.slot)
+        self.heard_samples = self._scored_samples = start_sample
         self._tracker.reset(start_sample / SAMPLE_RATE)
 
 
 def open_pipeline(model: Model, compute: Compute, rulebook: Rulebook) -> Pipeline:
-    """One with an engine to itself."""
-    return Pipeline(model, open_engine(model, compute), rulebook)
+    """One with a scorer to itself."""
+    return Pipeline(Scorer(model, open_engine(model, compute), slots=1), rulebook)
 
 
-def cut(pushes: Sequence[tuple[Pipeline, Floats]]) -> list[Job]:
-    """The features of each pipeline's next samples."""
-    blocks = Slicer.push_together([(pipeline._slicer, samples) for pipeline, samples in pushes])
-    return [Job(pipeline, block) for (pipeline, _), block in zip(pushes, blocks, strict=True)]
-
-
-def infer(jobs: Sequence[Job]) -> list[Update]:
-    """Score and track at most one job of each pipeline. Jobs of one length share a step."""
-    engine, spec = jobs[0].pipeline.engine, jobs[0].pipeline.model.spec
-    by_frames = defaultdict(list)
+def batched(jobs: Iterable[Job]) -> list[Batch]:
+    """The frames of at most one job of each pipeline."""
+    by_shape = defaultdict(list)
     for job in jobs:
-        by_frames[len(job.block.log_mel)].append(job)
-    by_frames.pop(0, None)
-    answers: dict[int, Inference] = {}
-    for frames, group in by_frames.items():
-        size = max(1, engine.max_slices * spec.architecture.frames_per_slice // frames)
-        for batch in (group[start : start + size] for start in range(0, len(group), size)):
-            slots = [job.pipeline.slot for job in batch]
-            outputs, embeddings = engine.step(
-                slots,
-                np.array([job.block.log_mel for job in batch]),
-                np.array([job.block.valid for job in batch]),
-            )
-            answers.update(zip(slots, map(Inference, outputs, embeddings), strict=True))
-    return [job.pipeline._track(job, answers.get(job.pipeline.slot)) for job in jobs]
+        by_shape[job.cut.shape].append(job)
+    batches = []
+    for shape, alike in by_shape.items():
+        scorer, cuts = alike[0].pipeline.scorer, [job.cut for job in alike]
+        frames = frames_of(cuts, scorer.spec, scorer.features) if shape.scored else None
+        batches.append(Batch(alike, frames))
+    return batches
+
+
+def infer(batches: Sequence[Batch]) -> Iterator[tuple[Job, Update]]:
+    for jobs, frames in batches:
+        rulebooks, scores = [job.pipeline._prepare() for job in jobs], None
+        if frames:
+            frames.starts = [job.pipeline._scored_samples for job in jobs]
+            slots = np.array([job.pipeline.slot for job in jobs])
+            scores = jobs[0].pipeline.scorer.step(slots, frames)
+        for row, (job, rulebook) in enumerate(zip(jobs, rulebooks, strict=True)):
+            yield job, job.pipeline._track(job, rulebook, frames, scores, row)
 
 
 def finished(changes: Iterable[Change]) -> list[Event]:

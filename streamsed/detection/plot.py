@@ -32,7 +32,7 @@ def plot_detection(
     if not readings:
         raise UsageError(f"{title} is too short to plot; give a longer recording")
     log_mel = np.concatenate([reading.log_mel for reading in readings])
-    scores = np.concatenate([reading.scores[:, : len(labels)] for reading in readings])
+    scores = np.concatenate([reading.of([*labels]) for reading in readings])
     attention = np.concatenate([reading.attention.mean(1) for reading in readings])
     end_s = readings[-1].end_s
     found = sorted({event.label for event in events})

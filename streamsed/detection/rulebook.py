@@ -6,18 +6,18 @@ from typing import NamedTuple
 import msgspec
 
 from streamsed.config.schema import Adjustment, Selection
-from streamsed.detection.loudness import LOUD_RULE, Loudness
+from streamsed.detection.stages.loudness import LOUD_RULE, Limits
 from streamsed.errors import UsageError, unknown_name
-from streamsed.messages import Pause
+from streamsed.messages import Pause, with_carbon_monoxide
 from streamsed.model.folder import LOUD, Spec
 from streamsed.model.rules import Rule
 
-_DEFAULT_LOUDNESS = Loudness(above_floor_db=25.0)
+_DEFAULT_LIMITS = Limits(above_floor_db=25.0)
 
 
 class Rulebook(NamedTuple):
     rules: dict[str, Rule]  # of the labels that are on
-    loudness: Loudness
+    loudness: Limits
     hours: dict[str, tuple[str, ...]]  # of those that have any
     paused: dict[str, Pause]  # only a daemon pauses a label
 
@@ -49,11 +49,11 @@ def resolve(spec: Spec, *selections: Selection, learnt: Iterable[str] = ()) -> R
     loud = settings[LOUD]
     if loud.on is not None or loud.off is not None or loud.tag is not None:
         raise UsageError(f"rules.{LOUD} has no score; set `above_dbfs` or `above_floor_db` instead")
-    loudness = Loudness(loud.above_dbfs, loud.above_floor_db)
-    if loud.enabled or (loud.enabled is None and loudness != Loudness()):
+    loudness = Limits(loud.above_dbfs, loud.above_floor_db)
+    if loud.enabled or (loud.enabled is None and loudness != Limits()):
         rules[LOUD] = _adjusted(LOUD, LOUD_RULE, loud)
     hours = {name: spans for name in rules if (spans := settings[name].hours)}
-    return Rulebook(rules, _DEFAULT_LOUDNESS if loudness == Loudness() else loudness, hours, {})
+    return Rulebook(rules, _DEFAULT_LIMITS if loudness == Limits() else loudness, hours, {})
 
 
 def check_labels(names: Iterable[str], known: list[str]) -> None:
@@ -63,9 +63,15 @@ def check_labels(names: Iterable[str], known: list[str]) -> None:
 
 
 def _merged(name: str, selections: Iterable[Selection]) -> Adjustment:
-    merged = Adjustment()
+    merged, is_off_by_name = Adjustment(), False
     for selection in selections:
-        listed = None if selection.labels is None else name in selection.labels
+        listed = None
+        if selection.labels is not None:
+            listed = name in with_carbon_monoxide(selection.labels)
+            # Only a rule that names it switches it off, and only a list that does so on again.
+            if name not in selection.labels and is_off_by_name:
+                listed = False
+        is_off_by_name |= selection.rules.get(name, Adjustment()).enabled is False
         for layer in (
             Adjustment(listed, selection.sensitivity),
             selection.rules.get(name, Adjustment()),

@@ -20,6 +20,7 @@ from streamsed.config.schema import (
 )
 from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rulebook import Rulebook, check_labels, resolve
+from streamsed.messages import with_carbon_monoxide
 from streamsed.model.folder import LOUD, Accuracy, Model, load_model
 from streamsed.model.learnt import LearntModels
 from streamsed.plumbing.names import split_labels
@@ -58,7 +59,8 @@ class LayeredSettings:
     def named_labels(self) -> set[str]:
         """Those that the user has asked for by name."""
         selections = (self.flags, self.config, *self.config.sources.values())
-        return {name for each in selections for name in (*(each.labels or ()), *each.rules)}
+        named = (name for each in selections for name in (*(each.labels or ()), *each.rules))
+        return set(with_carbon_monoxide(named))
 
     def accuracy(self) -> dict[str, Accuracy | None]:
         """For each label that is on. None if its rule is not one that was measured."""
@@ -83,14 +85,13 @@ class LayeredSettings:
         return replace(self, model=model, _learnt_labels=self.learnt.state().labels)
 
     def reloaded(self) -> "LayeredSettings":
-        """With the rules that the file has now."""
+        """With the rules and the alerts that the file has now."""
         assert self.path
-        return replace(self, _latest=read_config(self.path, self._sections))._checked()
-
-    @property
-    def latest_alerts(self) -> dict[str, AlertSettings]:
-        """As the file has them now. Those in `config` stay in force until a restart."""
-        return self._latest.alerts
+        latest, config = read_config(self.path, self._sections), self.config
+        if self._sections is None or "alerts" in self._sections:
+            flagged = {name: own for name, own in config.alerts.items() if name.startswith("--")}
+            config = msgspec.structs.replace(config, alerts=latest.alerts | flagged)
+        return replace(self, config=config, _latest=latest)._checked()
 
     def unapplied(self) -> list[str]:
         """The names of the settings that have changed in the file, and need a restart."""
@@ -100,6 +101,9 @@ class LayeredSettings:
     def _checked(self) -> "LayeredSettings":
         for source in (None, *self._latest.sources):
             self.rulebook(source)
+        known = [*self.model.spec.names, *self._learnt_labels, LOUD]
+        for wanted in (self.config.clips.labels, *(a.labels for a in self.config.alerts.values())):
+            check_labels(wanted or (), known)
         return self
 
 
@@ -149,8 +153,6 @@ def gather(
     warn_of_old_network(learnt.base)
     known = [*in_use.spec.names, *learnt_labels, LOUD]
     listed = None if labels is None else tuple(split_labels(labels, known))
-    for wanted in (config.clips.labels, *(alert.labels for alert in config.alerts.values())):
-        check_labels(wanted or (), known)
     _ = config.zone  # a wrong one is refused now
     chosen = Selection(labels=listed, sensitivity=sensitivity)
     return LayeredSettings(
@@ -170,6 +172,7 @@ def warn_of_old_network(model: Model) -> None:
 
 def _without_rules(config: Config) -> dict[str, Any]:
     table: dict[str, Any] = msgspec.to_builtins(config)
+    del table["alerts"]
     for part in (table, *table["sources"].values()):
         for name in Selection.__struct_fields__:
             del part[name]

@@ -28,11 +28,11 @@ class Change(NamedTuple):
     peak_dbfs: float | None = None
 
 
-class Certain(NamedTuple):
-    """A slice that needs no threshold, since it belongs to a recognised signal."""
+class Sustained(NamedTuple):
+    """A slice of a sound that a stage has followed, and so can date. It needs no smoothing."""
 
     lasted_s: float
-    longest_rest_s: float
+    longest_rest_s: float = 0.0
 
 
 @dataclass(slots=True)
@@ -106,7 +106,7 @@ class Tracker:
         tags: Floats,
         heard_s: float = math.inf,
         levels_dbfs: Floats | None = None,
-        certain: Mapping[tuple[int, int], Certain] = {},
+        sustained: Mapping[tuple[int, str], Sustained] = {},
     ) -> list[Change]:
         """Take [slice, label] of each. `heard_s` is where the audio ends, if within them."""
         levels = [SILENCE_DBFS] * len(scores) if levels_dbfs is None else levels_dbfs.tolist()
@@ -123,8 +123,10 @@ class Tracker:
                 if candidate:
                     candidate.pause_dbfs = max(candidate.pause_dbfs, levels[step])
                     candidate.peak_dbfs = candidate.pause_dbfs if is_heard else candidate.peak_dbfs
-                if is_heard and (sure := certain.get((step, column))):
-                    changes = self._accept(column, self._count + step, sure, heard_s)
+                sound = sustained.get((step, self._labels[column])) if sustained else None
+                if sound and values[row + step] >= self._rules[column].on:
+                    score = values[row + step]
+                    changes = self._accept(column, self._count + step, score, sound, heard_s)
                 elif is_heard and candidate and candidate.onset:
                     candidate.last = self._count + step
                     candidate.peak = max(candidate.peak, values[row + step])
@@ -188,16 +190,20 @@ class Tracker:
         began_s = self._start_s + candidate.first * self._slice_s + rule.onset_shift_s
         return self._begin(column, began_s, self._time_at(index, heard_s))
 
-    def _accept(self, column: int, index: int, sure: Certain, heard_s: float) -> list[Change]:
-        candidate = self._open.setdefault(column, _Candidate(index, index, 1.0))
-        candidate.last, candidate.peak, candidate.strong = index, 1.0, True
-        candidate.longest_rest_s = sure.longest_rest_s
-        if candidate.onset or sure.lasted_s < self._rules[column].min_duration_s:
+    def _accept(
+        self, column: int, index: int, score: float, sound: Sustained, heard_s: float
+    ) -> list[Change]:
+        candidate = self._open.get(column) or self._open.setdefault(
+            column, _Candidate(index, index, score)
+        )
+        candidate.last, candidate.peak, candidate.strong = index, max(candidate.peak, score), True
+        candidate.longest_rest_s = max(candidate.longest_rest_s, sound.longest_rest_s)
+        if candidate.onset or sound.lasted_s < self._rules[column].min_duration_s:
             return []
         first = max(0, index - self._first_level - self._slices(MAX_BACKDATING_S))
         levels = self._levels_dbfs[first : index + 1 - self._first_level]
         candidate.peak_dbfs = candidate.pause_dbfs = max(levels)
-        began_s = self._start_s + (index + 1) * self._slice_s - sure.lasted_s
+        began_s = self._start_s + (index + 1) * self._slice_s - sound.lasted_s
         return self._begin(column, began_s, self._time_at(index, heard_s))
 
     def _begin(self, column: int, began_s: float, now_s: float) -> list[Change]:

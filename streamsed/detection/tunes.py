@@ -6,6 +6,7 @@ A note counts where a tone of its pitch begins. An echo only prolongs tones, so 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from streamsed.detection.frames import Cutter
 from streamsed.units import SAMPLE_RATE, Floats
 
 _WINDOW = np.hanning(1024).astype(np.float32)
@@ -31,14 +32,13 @@ class NoteMeter:
     """Its result does not depend on how the samples are cut."""
 
     def __init__(self) -> None:
-        self._samples = np.zeros(len(_WINDOW) - _HOP, np.float32)
+        self._cutter = Cutter(len(_WINDOW) - _HOP, _HOP)
         self._past_db: Floats | None = None
 
     def push(self, samples: Floats) -> tuple[Floats, Floats]:
         """As [frame, bin]: how surely a tone has just begun, from 0 to 1, and its level."""
-        joined = np.concatenate([self._samples, samples])
+        joined = self._cutter.push(samples)
         count = (len(joined) - len(_WINDOW)) // _HOP + 1
-        self._samples = joined[count * _HOP :]
         if not count:
             return (nothing := np.empty((0, len(_WINDOW) // 2 + 1), np.float32)), nothing
         frames = sliding_window_view(joined, len(_WINDOW))[::_HOP]
@@ -71,9 +71,6 @@ class Tune:
         self._weights = weights / weights.sum()
         self._frames = int((self._starts + self._slacks).max()) + 1
         self.length_s = self._frames * FRAME_S
-        self.reset()
-
-    def reset(self) -> None:
         self._past = np.zeros((self._frames + self._slacks.max() + 2, len(self._bins)), np.float32)
 
     def push(self, onsets: Floats) -> Floats:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,12 +22,14 @@ from streamsed.plumbing.files import replace_file
 from streamsed.plumbing.names import check_name
 from streamsed.units import SAMPLE_RATE, Floats
 
-FORMAT = 3
-_FORMAT_WITHOUT_TUNES = 2
+FORMAT = 4  # the rules of its lasting labels are fitted to the network's scores
+_FORMAT_WITH_TUNES, _FORMAT_WITH_TRAITS = 3, 2
 WINDOW_S = 10
 MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
 SMOKE_ALARM, CO_ALARM, ALARM = "smoke_alarm", "co_alarm", "alarm"
+ALARMS = (ALARM, SMOKE_ALARM, CO_ALARM)  # from the least grave
+BEEP, LOW_BATTERY, SPEECH, MUSIC = "beep", "low_battery", "speech", "music"
 
 SPEC_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -37,7 +40,8 @@ LESSONS_FILE = "lessons.safetensors"
 CARD_FILE = "README.md"
 FILTERS_KEY = "mel_filters"
 
-_EARLIER_WEIGHTS = ("d97e8090e2e34974", "f17ee77284160017")  # of the earlier releases' `home`
+# The checksums of the earlier releases' `home`.
+_EARLIER_WEIGHTS = ("d97e8090e2e34974", "f17ee77284160017", "72638fbd4bdef00d")
 _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
@@ -97,8 +101,8 @@ _CO_LABEL = Label(
 )
 
 
-class Spec(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = _FORMAT_WITHOUT_TUNES
+class Spec(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    format: int = FORMAT
     features: FeatureSettings
     architecture: Architecture
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1  # networks, whose scores are averaged
@@ -110,7 +114,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     def names(self) -> list[str]:
         return [label.name for label in self.labels]
 
-    @property
+    @cached_property
     def traits(self) -> dict[str, Traits]:
         return {label.name: label.traits for label in self.labels}
 
@@ -118,16 +122,26 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     def titles(self) -> dict[str, str]:
         return {name: own.title for name, own in self.traits.items() if own.title}
 
-    @property
+    @cached_property
     def urgent(self) -> list[str]:
         return [label.name for label in self.labels if label.traits.urgent]
+
+    @cached_property
+    def alarm_kinds(self) -> dict[str, str]:
+        """By label: the alarm label that it is, or that it was taught as a make of."""
+        kinds = {name: name for name in ALARMS}
+        by_class = {"safety": ALARM, "smoke": SMOKE_ALARM, "carbon_monoxide": CO_ALARM}
+        for label in self.labels[self.outputs :]:
+            if label.traits.urgent and label.traits.device_class in by_class:
+                kinds.setdefault(label.name, by_class[label.traits.device_class])
+        return kinds
 
     @property
     def as_stored(self) -> "Spec":
         labels = tuple(label for label in self.labels if label.evidence != "pattern")
         has_tunes = any(label.evidence == "tune" for label in labels)
-        needed = FORMAT if has_tunes else _FORMAT_WITHOUT_TUNES
-        return msgspec.structs.replace(self, format=needed, labels=labels)
+        needed = _FORMAT_WITH_TUNES if has_tunes else _FORMAT_WITH_TRAITS
+        return msgspec.structs.replace(self, format=max(self.format, needed), labels=labels)
 
     @property
     def slice_samples(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streamsed.model.engines.onnx import OnnxEngine
 from streamsed.model.engines.window import run_whole
 from streamsed.model.folder import Model
-from streamsed.model.heads import Describer, to_logits
+from streamsed.model.heads import head_inputs, to_logits
 from streamsed.units import Floats
 
 
@@ -25,4 +25,6 @@ class Trunk:
     def run_features(self, log_mel: Floats) -> Activations:
         log_mel = log_mel[: len(log_mel) - len(log_mel) % self.spec.architecture.frames_per_slice]
         outputs, embedding = run_whole(self._engine, self.spec, log_mel)
-        return Activations(Describer().push(embedding, log_mel), to_logits(outputs[:, 0].mean(1)))
+        by_slice = log_mel.reshape(1, len(embedding), -1, log_mel.shape[1])
+        inputs, _ = head_inputs(embedding[None], by_slice)
+        return Activations(inputs[0], to_logits(outputs[:, 0].mean(1)))

@@ -15,7 +15,7 @@ from typing import IO
 from streamsed.errors import StreamsedError
 from streamsed.model.folder import Model
 from streamsed.model.learnt import LearntModels
-from streamsed.plumbing.output import Output
+from streamsed.plumbing.output import Failure, Output
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,14 @@ class Learning(Output):
         return next(
             reversed(re.findall(r"step \d+ of \d+: .*", log_text.decode(errors="replace"))), ""
         )
+
+    def failures(self) -> list[Failure]:
+        if self.running or not self.failure or not self.models.outdated:
+            return []
+        cause = (
+            f"{self.failure.rstrip('.')}; until it is learnt again, what you taught is not heard"
+        )
+        return [Failure("learning your reviews for the new model", 0, cause, 0)]
 
     def start(self) -> None:
         base, clips = self.models.base.folder.resolve(), self.models.clips.resolve()

@@ -8,7 +8,7 @@ from streamsed.config.schema import Compute, Selection
 from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
 from streamsed.errors import StreamsedError
-from streamsed.model.folder import Label, Model
+from streamsed.model.folder import ALARM, Label, Model
 from streamsed.model.heads import head_logits, sigmoid
 from streamsed.model.negatives import Negatives
 from streamsed.plumbing.names import spoken
@@ -33,7 +33,7 @@ class WouldDeafenError(StreamsedError):
 
 def other_makes(label: Label, rng: Random, count: int = _MAKES) -> list[Floats]:
     """Synthesised sounds of a label, if it has a synthesiser."""
-    names = ["smoke_alarm", "other_alarm"] if label.evidence == "lasting" else [label.name]
+    names = ["smoke_alarm", "other_alarm"] if label.name == ALARM else [label.name]
     if not (label.synthesised and names[0] in SYNTHESISERS):
         return []
     return [synthesise(names[number % len(names)], rng, recorded=True) for number in range(count)]

@@ -77,7 +77,6 @@ class LabelSettings(Settings, frozen=True):
 
 class Teachers(Settings, frozen=True):
     yamnet: str = ""  # the path of its TFLite file
-    earlier_models: tuple[str, ...] = ()  # their folders; training starts from the first
 
 
 class SceneTraining(Settings, frozen=True):
@@ -89,6 +88,9 @@ class SceneTraining(Settings, frozen=True):
     label_seconds: Positive = 2400  # of varied copies to prepare for each label
     sound_seconds: Positive = 500  # and for each unlabelled sound
     labelled_share: Share = 0.55
+    masked_share: Share = 0.6  # of the scenes, under a television, steady noise or clatter
+    start_from: str = ""  # a model, as with --from
+    imitation_weight: Weight = 0  # above 0, its labels that the data lacks are kept as they are
     hard_negative_weight: Weight = 4.0
     sound_loss_weight: Weight = 0.3
     peak_loss_weight: Weight = 0.25
@@ -165,6 +167,10 @@ def _migrated(table: dict[str, Any]) -> dict[str, Any]:
         scenes.setdefault("cooling_epochs", refit_epochs)
     if isinstance(teachers := scenes.get("teachers"), dict):
         teachers.pop("resnet_epochs", None)
+        if (earlier := teachers.pop("earlier_models", [])) and isinstance(earlier, list):
+            scenes.setdefault("start_from", earlier[0])
+            if len(earlier) > 1:
+                log.warning("only the first of teachers.earlier_models is used, as with --from")
         for name in ("whisper", "resnet"):
             if teachers.pop(name, ""):
                 log.warning("%s is no longer a teacher; set teachers.yamnet in its place", name)

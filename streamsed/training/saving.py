@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx
 import safetensors.torch
 import torch
 from torch import nn
@@ -30,10 +31,15 @@ class Trained(NamedTuple):
     labels: list[Label]
     summary: str  # Markdown, for the card
     samples: Iterable[Sample]  # varied training sound, from which `teach` gets its negatives
+    graph: onnx.ModelProto | None = None  # the one that was calibrated
 
 
 def save_model(
-    folder: Path, members: Sequence[Network], labels: Sequence[Label], features: FeatureSettings
+    folder: Path,
+    members: Sequence[Network],
+    labels: Sequence[Label],
+    features: FeatureSettings,
+    graph: onnx.ModelProto | None = None,
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     weights = {
@@ -43,7 +49,7 @@ def save_model(
     weights[FILTERS_KEY] = torch.from_numpy(design_filters(features))
     # As bytes, since save_file makes a file that only its owner can read.
     (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
-    (folder / GRAPH_FILE).write_bytes(exported_graph(Step(members)).SerializeToString())
+    (folder / GRAPH_FILE).write_bytes((graph or exported_graph(Step(members))).SerializeToString())
     for name in (TAUGHT_FILE, LESSONS_FILE):  # they belong to the trunk that was here before
         (folder / name).unlink(missing_ok=True)
     spec = Spec(

@@ -23,6 +23,7 @@ from streamsed.units import SAMPLE_RATE, Floats
 Take = tuple[Recording, Floats]
 
 _PAUSE_S = 1.5  # a longer one splits a recording into two events
+_MASKER_DB = 20  # over the background
 
 
 class Soundscape(NamedTuple):
@@ -65,13 +66,17 @@ def compose(
     snr_db: tuple[float, float] = (6, 24),
     background_dbfs: tuple[float, float] = (-62, -36),
     most: int = 1000,
+    masker: Soundscape | None = None,
 ) -> Soundscape:
-    """Up to `most` sounds from `draw`, in turn over a background; half of the time in a room."""
+    """Up to `most` sounds from `draw`, in turn over a background; half of the time in a room.
+
+    A `masker` lies over the background, and `snr_db` then counts from its level.
+    """
     length = round(duration_s * SAMPLE_RATE)
     floor_dbfs = rng.uniform(*background_dbfs)
     room = (
         palette.rooms[rng.integers(len(palette.rooms))]
-        if palette.rooms and rng.random() < 0.5
+        if palette.rooms and (masker or rng.random() < 0.5)
         else None
     )
     events: list[Span] = []
@@ -83,12 +88,16 @@ def compose(
     else:
         loop = coloured_noise(rng, duration_s, 1).astype(np.float32)
     mix = np.resize(loop, length) * float(10 ** (floor_dbfs / 20) / loop.std())
+    if masker:
+        floor_dbfs += _MASKER_DB
+        mix += at_level(masker.samples[:length], floor_dbfs)
+        maybes += masker.maybes
     start_s = rng.uniform(*pause_s)
     for _ in range(most):
         if start_s >= duration_s - 1:
             break
         recording, samples = draw()
-        dry = _excerpt(samples, min(6, duration_s - start_s), rng)
+        dry = excerpt(samples, min(6, duration_s - start_s), rng)
         wet = at_level(
             dry if room is None else reverberate(dry, room), floor_dbfs + rng.uniform(*snr_db)
         )
@@ -107,7 +116,7 @@ def compose(
     return Soundscape(mix / max(1, float(np.abs(mix).max())), events, maybes)
 
 
-def _excerpt(samples: Floats, longest_s: float, rng: Random) -> Floats:
+def excerpt(samples: Floats, longest_s: float, rng: Random) -> Floats:
     """A stretch that starts with the sound, faded at both ends."""
     loud = np.flatnonzero(sounding(frame_power(samples))) * ENERGY_HOP
     longest = round(longest_s * SAMPLE_RATE)

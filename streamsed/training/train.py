@@ -21,9 +21,11 @@ from streamsed.training.plot import plot_history
 from streamsed.training.recipes import LabelSettings, Recipe
 from streamsed.training.run import Run
 from streamsed.training.saving import save_model
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.packages import packaged_recordings
 from streamsed.training.scenes.trainer import Split, train_on_scenes
+from streamsed.training.scenes.yamnet import Yamnet
 from streamsed.training.weak_labels.trainer import train_on_recordings
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,7 @@ def train(recipe: Recipe, recordings: Sequence[Recording], out: Path, device: st
             trained = train_on_recordings(recipe, recipe.clips, kept, held, log_mel, run, identity)
     if trained is None:
         return
-    save_model(out, trained.members, trained.labels, recipe.features)
+    save_model(out, trained.members, trained.labels, recipe.features, trained.graph)
     write_negatives(load_model(out.resolve()), trained.samples)
     plot_history(run.history, run.folder / "history.png")
     (run.folder / "recipe.json").write_bytes(msgspec.json.format(msgspec.json.encode(recipe)))
@@ -132,6 +134,10 @@ def _check(recipe: Recipe, recordings: Sequence[Recording], out: Path) -> None:
         raise UsageError(
             f"a model takes up to {MAX_LABELS} labels, none named {LOUD!r}; rename or merge classes"
         )
+    if recipe.scenes and recipe.scenes.teachers.yamnet:
+        Yamnet(Path(recipe.scenes.teachers.yamnet).expanduser())
+    if recipe.scenes and recipe.scenes.start_from:
+        EarlierModel(recipe.scenes.start_from, recipe, torch.device("cpu"))
     try:
         network = build_network(recipe.architecture, recipe.features.bands, 2).eval()
         network(torch.zeros(1, recipe.architecture.frames_per_slice, recipe.features.bands))

@@ -14,9 +14,9 @@ import streamsed
 from streamsed.audio.conditioning import Conditioner
 from streamsed.client.event_recovery import EventRecovery
 from streamsed.config.schema import Adjustment, Compute, Selection
+from streamsed.detection.frames import Slicer
 from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
-from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Tracker
 from streamsed.model.folder import load_model
 from streamsed.model.rules import Rule
@@ -146,7 +146,7 @@ def edited_model(home, tmp_path, edit):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda table: table.update(format=4),
+        lambda table: table.update(format=5),
         lambda table: table["labels"][0]["rules"]["low"].update(moon="full"),
     ],
 )
@@ -167,7 +167,7 @@ def test_a_stage_is_as_new_after_flush_and_after_reset(home, ending):
     alarm, scores = sounds.endless_alarm(2.45), np.ones((3, 1), np.float32)
     stages = [
         (lambda: Conditioner(44_100, 2), [np.stack([alarm, 0.3 - alarm], 1)]),
-        (lambda: Slicer(home), [alarm]),
+        (lambda: Slicer(home.spec), [alarm]),
         (lambda: Tracker(["a"], {"a": Rule(0.8, 0.4)}, 1.0), [scores, scores]),
         (lambda: open_pipeline(home, Compute(device="cpu"), resolve(home.spec)), [alarm]),
         (EventRecovery, [onset()]),

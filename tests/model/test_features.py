@@ -2,7 +2,7 @@ import librosa
 import numpy as np
 import pytest
 
-from streamsed.detection.slicer import Slicer
+from streamsed.detection.frames import Slicer, frames_of
 from streamsed.model.features import FeatureSettings, LogMel, design_filters
 from testbed import sounds
 
@@ -26,19 +26,18 @@ def test_frames_equal_librosas(frame, hop):
     )
 
 
-def test_uneven_chunks_of_several_sources_give_each_its_whole_signals_frames(home):
+def test_uneven_chunks_give_the_whole_signals_frames(home):
     signals = [sounds.alarm_scene()[start:][:102_400] for start in (0, 9000, 20_000)]
     cuts = [[0, 1, 1, 700, 5001, 90_000], [0, 1, 2560, 5120, 7000, 91_000], [5, 6, 7, 8, 5120, 9e4]]
-    slicers = [Slicer(home) for _ in signals]
-    chunks = [np.split(signal, np.int32(at)) for signal, at in zip(signals, cuts, strict=True)]
-    rounds = [
-        Slicer.push_together(list(zip(slicers, parts, strict=True)))
-        for parts in zip(*chunks, strict=True)
-    ]
-    for signal, blocks in zip(signals, zip(*rounds, strict=True), strict=True):
-        frames = np.concatenate([block.log_mel for block in blocks])
-        np.testing.assert_allclose(frames, home.log_mel().whole(signal), atol=0.01)
-        levels = np.concatenate([block.levels_dbfs for block in blocks])
+    for signal, at in zip(signals, cuts, strict=True):
+        slicer = Slicer(home.spec)
+        pieces = [slicer.push(chunk) for chunk in np.split(signal, np.int32(at))]
+        made = [
+            frames_of([cut] * 2, home.spec, home.log_mel()) for cut in pieces if cut.shape.scored
+        ]
+        log_mel = np.concatenate([frames.log_mel[1] for frames in made])
+        np.testing.assert_allclose(log_mel, home.log_mel().whole(signal), atol=0.01)
+        levels = np.concatenate([frames.levels_dbfs[1] for frames in made])
         np.testing.assert_allclose(levels, 20 * np.log10(signal.reshape(40, -1).std(1)), atol=0.01)
 
 

@@ -28,6 +28,11 @@ def capsules_and_transforms():
     return torch.randn(2, 4, 12).double(), torch.randn(5, 4, 12, 8).double() / 2
 
 
+def routed_outputs(capsules, transforms, iterations):
+    """[slice, output, size]"""
+    return squash(route(capsules.permute(1, 2, 0), transforms, iterations).permute(2, 0, 1))
+
+
 def equation_4(capsules, transforms):
     return torch.einsum("npi,jpis->nijs", capsules, transforms)
 
@@ -36,7 +41,7 @@ def equation_4(capsules, transforms):
 def test_routing_equals_the_papers_loop(iterations):
     capsules, transforms = capsules_and_transforms()
     predictions = equation_4(capsules, transforms).numpy()
-    routed = squash(route(capsules, transforms, iterations)).transpose(0, 1)
+    routed = routed_outputs(capsules, transforms, iterations)
     np.testing.assert_allclose(
         routed, [figure_2(one, iterations) for one in predictions], atol=1e-6
     )
@@ -57,7 +62,7 @@ def direct_routing(predictions, iterations, through_couplings):
 def test_routings_gradient_is_the_direct_ones_with_the_couplings_held():
     both = [part.requires_grad_() for part in capsules_and_transforms()]
     results = [
-        squash(route(*both, 3))[:, 0],
+        routed_outputs(*both, 3)[0],
         *(direct_routing(equation_4(*both)[0], 3, through) for through in (False, True)),
     ]
     ours, held, whole = (torch.autograd.grad(v[0].norm(), both) for v in results)

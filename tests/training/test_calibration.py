@@ -20,12 +20,12 @@ def scenes(*false_levels):
     return logits, [Truth([] if i % 2 else events, [], bool(i % 2)) for i in range(120)]
 
 
-def test_a_noisy_label_is_lowered_part_of_the_way_and_one_that_must_last_not_at_all():
+def test_a_noisy_label_is_lowered_part_of_the_way_also_one_that_must_last():
     logits, truths = scenes(1.5, -1.5, 1.5)
     tables = {"a": PLAIN, "b": PLAIN, "c": LabelSettings(evidence="lasting")}
     slopes, biases = fit_scale(logits, truths, tables, 0.16)
     assert (biases[1] - biases[0]) / slopes[0] == pytest.approx(0.8 * 3, abs=0.01)
-    assert (slopes[2], biases[2]) == (1, 0)
+    assert slopes[2] == slopes[0] and biases[2] == pytest.approx(biases[0], abs=0.5)
 
 
 def test_a_calibrated_peak_is_the_chance_of_being_true():

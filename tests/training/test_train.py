@@ -19,9 +19,10 @@ from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.datasets.recordings import Recording, Span
 from streamsed.training.recipes import Teachers, read_recipe
 from streamsed.training.run import Run
-from streamsed.training.scenes.earlier_models import EarlierModel
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.excerpts import cut_at_labels
 from streamsed.training.scenes.yamnet import Yamnet, windows_of
+from streamsed.training.synthesis.demo import demo_scene
 from streamsed.training.train import train
 from streamsed.training.weak_labels.loop import balanced_order
 from streamsed.training.weak_labels.windows import Windows
@@ -58,8 +59,22 @@ label_seconds = 100
 validation_minutes = 4
 packaged = []
 cooling_epochs = 1
-teachers = {yamnet = "", earlier_models = []}
+teachers = {yamnet = ""}
 synthesised = [{sound = "steady_noise", count = 6, background = true}, {sound = "thuds", count = 6}]
+"""
+FINE_TUNING = """
+extends = "finetune"
+batch_size = 6
+[scenes]
+steps_per_epoch = 40
+scene_slices = 20
+label_seconds = 100
+validation_minutes = 4
+synthesised = [
+  {sound = "steady_noise", count = 6, background = true},
+  {sound = "doorbell", label = "doorbell", count = 10},
+  {sound = "knock", label = "knock", count = 10},
+]
 """
 
 
@@ -236,20 +251,49 @@ def test_yamnet_describes_sounds_as_its_own_interpreter_does():
 
 
 @sounds.needs_shared
-def test_the_teacher_is_distilled_and_left_out_of_the_model(data, tmp_path, caplog):
+def test_the_teacher_is_distilled_and_left_out_of_the_model(data, tmp_path):
     changed, recipe = msgspec.structs.replace, read_recipe(data / "scenes.toml")
 
-    def weights(name, yamnet, *earlier_models):
-        teachers = Teachers(str(yamnet), tuple(map(str, earlier_models)))
-        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=teachers)
+    def weights(name, yamnet, start_from=""):
+        teachers, start_from = Teachers(str(yamnet)), str(start_from)
+        scenes = changed(recipe.scenes, steps_per_epoch=3, teachers=teachers, start_from=start_from)
         train(changed(recipe, scenes=scenes), read_dataset(data), tmp_path / name, "cpu")
         return safetensors.torch.load_file(tmp_path / name / "weights.safetensors")
 
-    alone = weights("alone", tmp_path / "missing")
-    assert "training without a teacher" in caplog.text
+    alone = weights("alone", "")
     for taught in (weights("yamnet", YAMNET), weights("second", "", tmp_path / "alone")):
         assert taught.keys() == alone.keys()
         assert not all(torch.equal(taught[name], alone[name]) for name in alone)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["home"], 1, "teacher yamnet.tflite is missing"),
+        (["finetune", "--from", "nowhere"], 2, "nowhere"),
+        (["gccaps", "--from", "home"], 2, "leave out --from"),
+    ],
+)
+def test_a_teacher_or_a_start_that_is_missing_is_refused_at_once(
+    data, tmp_path, arguments, code, message
+):
+    done = run("train", *arguments, "--data", data, "--out", tmp_path / "model", code=code)
+    assert message in done.stderr and not (tmp_path / "model").exists()
+
+
+@pytest.mark.shipped
+def test_fine_tuning_adds_labels_and_keeps_the_others(data, tmp_path):
+    (recipe := tmp_path / "recipe.toml").write_text(FINE_TUNING)
+    run("train", recipe, "--from", "home", "--data", data, "--out", tmp_path / "model")
+    before, after = (load_model(folder).spec for folder in ("home", tmp_path / "model"))
+    assert {*after.names} - {*before.names} == {*PITCHES}
+    assert [label for label in after.labels if label.name in before.names] == [*before.labels]
+    for label in PITCHES:
+        events = streamsed.detect(data / f"test/{label}/{label}11.wav", tmp_path / "model")
+        assert {event.label for event in events} & {*PITCHES} == {label}
+    soundfile.write(demo := tmp_path / "demo.wav", demo_scene(), 16_000)
+    heard = ({e.label for e in streamsed.detect(demo, m)} for m in ("home", tmp_path / "model"))
+    assert next(heard) <= next(heard)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
@@ -271,22 +315,9 @@ def test_a_network_that_starts_from_an_earlier_one_keeps_each_labels_part(head):
     recipe = msgspec.structs.replace(read_recipe(find_recipe("home")), features=earlier.features)
     assert earlier.architecture.head == head
     labels = earlier.names[: earlier.outputs][::-1]
-    model = EarlierModel("home", recipe, labels, torch.device("cpu"))
+    model = EarlierModel("home", recipe, torch.device("cpu"))
     network = Network(earlier.architecture, earlier.features.bands, len(labels)).eval()
-    model.blend_into(network, 1.0)
+    model.copy_into(network, labels)
     log_mel = torch.from_numpy(load_model("home").log_mel().whole(sounds.pulses(3.2)))[None]
     expected = model.network(log_mel).logits.flip(2)
     torch.testing.assert_close(network(log_mel).logits, expected, atol=1e-3, rtol=0)
-
-
-def test_a_blend_lies_between_the_two_networks():
-    earlier = load_model("home").spec
-    recipe = msgspec.structs.replace(read_recipe(find_recipe("home")), features=earlier.features)
-    model = EarlierModel("home", recipe, earlier.names[: earlier.outputs], torch.device("cpu"))
-    network = Network(earlier.architecture, earlier.features.bands, earlier.outputs)
-    own = {name: weights.clone() for name, weights in network.state_dict().items()}
-    model.blend_into(network, 0.25)
-    for name, weights in model.network.state_dict().items():
-        if weights.is_floating_point():
-            expected = 0.75 * own[name] + 0.25 * weights
-            torch.testing.assert_close(network.state_dict()[name], expected)

@@ -9,34 +9,37 @@ from streamsed.model.networks.convolutions import Stream, TimeConvolution, fold_
 _EPSILON = 1e-8
 
 
-def squash(vectors: Tensor) -> Tensor:
+def squash(vectors: Tensor, axis: int = -1) -> Tensor:
     """Shrink vectors to the length |s|² / (1 + |s|²).
 
     The paper's equation 5 prints |s| as the numerator, with which no length could pass 0.5.
     """
-    squared = (vectors * vectors).sum(-1, keepdim=True)
+    squared = (vectors * vectors).sum(axis, keepdim=True)
     return vectors * (torch.sqrt(squared + _EPSILON) / (1 + squared))
 
 
 def route(capsules: Tensor, transforms: Tensor, iterations: int) -> Tensor:
-    """The paper's figure 2, to sums s [output, slice, output size] that are not yet squashed.
+    """The paper's figure 2, to sums s [output, output size, slice] that are not yet squashed.
 
-    `capsules` are [slice, size, input] and `transforms` [output, size, input, output size].
-    The votes of equation 4 are linear in both, so they need never be stored. The couplings are
-    found by agreement, not learned, so the gradient passes through the last iteration alone.
+    `capsules` are [size, input, slice] and `transforms` [output, size, input, output size]. With
+    the slices last, each sum runs along long rows. The votes of equation 4 are linear in both, so
+    they need never be stored. The couplings are found by agreement, not learned, so the gradient
+    passes through the last iteration alone.
     """
     outputs, size, inputs, _ = transforms.shape
-    transforms = transforms.flatten(1, 2)
-    weighted, routed = capsules.flatten(1)[None] / int(outputs), None
+    transforms, by_size = transforms.flatten(1, 2), capsules.flatten(1)
+    evenly = transforms.mT.flatten(0, 1) / int(outputs)
+    sums = (evenly @ capsules.flatten(0, 1)).reshape(outputs, transforms.shape[2], -1)
+    routed = None
     for _ in range(iterations - 1):
         with torch.no_grad():
             # Agreement is linear in the outputs, so they can be added up in its place.
-            latest = squash(weighted @ transforms)
+            latest = squash(sums, 1)
             routed = latest if routed is None else routed + latest
-            expected = (routed @ transforms.transpose(1, 2)).reshape(outputs, -1, size, inputs)
-            couplings = _couplings((expected * capsules).sum(2, keepdim=True))
-        weighted = (couplings * capsules).flatten(2)
-    return weighted @ transforms
+            expected = (transforms @ routed).reshape(outputs, size, -1)
+            couplings = _couplings((expected * by_size).sum(1, keepdim=True))
+        sums = transforms.mT @ (couplings * by_size).reshape(outputs, size * inputs, -1)
+    return sums
 
 
 def _couplings(agreement: Tensor) -> Tensor:
@@ -81,11 +84,11 @@ class CapsuleHead(nn.Module):
             inputs = self.width // size
             transforms = self.transforms.float().reshape(inputs, size, self.labels, -1)
             sums = route(
-                capsules.reshape(-1, inputs, size).transpose(1, 2).contiguous(),
+                capsules.reshape(-1, inputs, size).permute(2, 1, 0).contiguous(),
                 transforms.permute(2, 1, 0, 3),
                 self.architecture.routing_iterations,
             )
-            squared = (sums * sums).sum(2).T
+            squared = (sums * sums).sum(1).T
             if self.architecture.learned_temperature:
                 logits = self.slope * torch.log(squared + 0.05) + self.bias
             else:
@@ -93,7 +96,8 @@ class CapsuleHead(nn.Module):
         return logits.reshape(maps.shape[0], -1, self.labels), capsules.reshape_as(maps)
 
     @torch.no_grad()
-    def rescale(self, slopes: Tensor, biases: Tensor) -> None:
-        """From now on, multiply each label's logits by its slope and add its bias."""
-        self.slope.mul_(slopes.to(self.slope))
-        self.bias.mul_(slopes.to(self.bias)).add_(biases.to(self.bias))
+    def rescale(self, labels: list[int], slopes: Tensor, biases: Tensor) -> None:
+        """From now on, multiply each of these labels' logits by its slope and add its bias."""
+        slopes, biases = slopes.to(self.slope), biases.to(self.bias)
+        self.slope[labels] *= slopes
+        self.bias[labels] = self.bias[labels] * slopes + biases

@@ -55,10 +55,12 @@ class TimeConvolution(nn.Conv2d):
 
     def run(self, rows: Tensor, stream: Stream | None, wait_rows: int = 0) -> Tensor:
         """`wait_rows` makes a streamed answer later still, to line it up with a pooling grid."""
-        if rows.shape[3] > 1 or self.kernel_size[1] > 1 or self.stride[0] > 1:
-            return self.forward(self._with_history(rows, stream, wait_rows))
+        joined = self._with_history(rows, stream, wait_rows)
+        is_product = rows.shape[3] == self.kernel_size[1] == self.stride[0] == 1
+        if not is_product or torch.compiler.is_exporting():  # a graph wants few nodes
+            return self.forward(joined)
         # With one band left this is a matrix product, which a CPU does twice as fast.
-        joined = self._with_history(rows.transpose(1, 3), stream, wait_rows)
+        joined = joined.transpose(1, 3)
         reach = (self.kernel_size[0] - 1) * self.dilation[0]
         if reach:
             starts = range(0, reach + 1, self.dilation[0])

@@ -17,7 +17,6 @@ from torch.nn import functional
 
 from streamsed.config.schema import Sensitivity
 from streamsed.detection.pipeline import finished
-from streamsed.detection.repetition import STAGES
 from streamsed.detection.tracker import Tracker
 from streamsed.model.heads import sigmoid
 from streamsed.model.rules import Rule
@@ -37,6 +36,11 @@ _LOWEST_PEAK = -2.0  # from here on, all numbers are logits
 _THRESHOLDS = np.arange(-2, 6.01, 0.05)
 _SURE_MARGIN = 1.5  # for each second of smoothing that one high slice skips
 _OFF_MARGIN = 2.0
+# Of labels that must last or recur. Hours hold too few false ones to fit a threshold to. So their
+# scores are brought to the others' scale, and the thresholds are points on that.
+_STAGED_THRESHOLDS: dict[Sensitivity, float] = {"low": 1.0, "normal": 0.0, "high": -0.8}
+_STAGED_OFF = -1.3
+_STAGED_SHIFT_S = -0.5  # the network answers late
 
 
 class Scale(NamedTuple):
@@ -59,17 +63,18 @@ def fit_scale(
 ) -> Scale:
     """`logits` are [minute, slice, label]. A peak score then estimates the chance of being true."""
     slopes, biases = np.ones(len(tables), np.float32), np.zeros(len(tables), np.float32)
-    peaks = {
-        column: _peaks(logits[:, :, column], label, table, truths, slice_s)
-        for column, (label, table) in enumerate(tables.items())
-        if table.evidence == "sound"
-    }
-    worst = max(1, round(_WORST_PEAKS_AN_HOUR * len(truths) / 60))
-    levels = {
-        column: np.sort(np.append(false, [_LOWEST_PEAK] * worst))[-worst:].mean()
-        for column, (_, false) in peaks.items()
-    }
-    common = np.mean(list(levels.values()) or [0])
+    quiet = [minute for minute, truth in enumerate(truths) if truth.everyday]
+    peaks, levels = {}, {}
+    for column, (label, table) in enumerate(tables.items()):
+        # Other labels' sounds, such as beeps, rightly raise one that must then last or recur.
+        minutes = list(range(len(truths))) if table.evidence == "sound" else quiet
+        own = [truths[minute] for minute in minutes]
+        true, false = _peaks(logits[minutes, :, column], label, table, own, slice_s)
+        worst = max(1, round(_WORST_PEAKS_AN_HOUR * len(minutes) / 60))
+        levels[column] = np.sort(np.append(false, [_LOWEST_PEAK] * worst))[-worst:].mean()
+        if table.evidence == "sound":
+            peaks[column] = true, false
+    common = np.mean([levels[column] for column in peaks] or [0])
     shifts = {column: _OWN_SHARE * (level - common) for column, level in levels.items()}
     true, false = (
         [peak - shifts[column] for column, both in peaks.items() for peak in both[side]]
@@ -154,15 +159,24 @@ def fit_rules(
         threshold = max(_THRESHOLDS[index], -np.log(budget / BUDGETS["normal"]) / 2 - 0.5)
         fits[sensitivity] = {}
         for label, table in tables.items():
-            if table.evidence == "sound":
-                rule = _rule(threshold, table)
-            else:
-                rule = STAGES[table.evidence].rule(sensitivity, table.gap_s)
+            is_staged = table.evidence != "sound"
+            rule = staged_rule(sensitivity, table) if is_staged else _rule(threshold, table)
             counts = count(rule, label, columns[label], truths, slice_s)
-            fits[sensitivity][label] = Fit(
-                _unbiased(rule, counts) if table.evidence == "sound" else rule, counts
-            )
+            fits[sensitivity][label] = Fit(rule if is_staged else _unbiased(rule, counts), counts)
     return fits
+
+
+def staged_rule(sensitivity: Sensitivity, table: LabelSettings) -> Rule:
+    """Of a label that must last or recur. Its stage follows each sound that reaches `off`."""
+    on, off = (
+        round(float(sigmoid(np.array(logit - table.leniency))), 4)
+        for logit in (
+            _STAGED_THRESHOLDS[sensitivity],
+            _STAGED_OFF,
+        )
+    )
+    shifts_s = {"onset_shift_s": _STAGED_SHIFT_S, "offset_shift_s": _STAGED_SHIFT_S}
+    return Rule(on, off, gap_s=table.gap_s, **shifts_s)
 
 
 def _rule(threshold: float, table: LabelSettings) -> Rule:

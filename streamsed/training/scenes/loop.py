@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
-from streamsed.errors import StreamsedError
 from streamsed.model.networks.network import Network
 from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
-from streamsed.training.scenes.earlier_models import EarlierModel, Ensemble
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.mixer import Mixer, Scene
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
@@ -25,9 +24,6 @@ log = logging.getLogger(__name__)
 _WARM_UP_EPOCHS = 0.3
 _AVERAGED_EPOCHS = 0.4
 _NORM_BATCHES = 12
-# Between its start and its end, a network hears strangers' recordings better than at either.
-# Further back, the start's own faults return.
-_START_SHARE = 0.25
 
 
 def fit_network(
@@ -36,6 +32,7 @@ def fit_network(
     labels: Sequence[str],
     mixer: Mixer,
     validation: Validation,
+    earlier: EarlierModel | None,
     run: Run,
     identity: str,
 ) -> Network:
@@ -49,16 +46,11 @@ def fit_network(
     batches = _batches(mixer, 4, 16, rng, run.device)
     sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
-    earlier = _earlier_models(training.teachers.earlier_models, recipe, labels, run.device)
-    start = None
-    if earlier and earlier[0].network.architecture == recipe.architecture:
-        log.info("starting from the weights of the first earlier model")
-        start = earlier[0]
-        start.blend_into(network, 1.0)
-    # A label that is judged by its repetition has scores on no common scale.
-    judged = [index for index, name in enumerate(labels) if recipe.label(name).evidence == "sound"]
-    ensemble = Ensemble(earlier, judged) if earlier else None
-    objective = Objective(network, len(labels), mixer, training, ensemble)
+    if earlier and earlier.network.architecture == recipe.architecture:
+        earlier.copy_into(network, labels)
+    elif earlier:
+        log.info("the model to start from has other layers than the recipe, so it only teaches")
+    objective = Objective(network, labels, mixer, training, earlier)
     objective.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     decay = 1 - 1 / max(1, _AVERAGED_EPOCHS * training.steps_per_epoch)
     blend = get_ema_multi_avg_fn(decay)  # type: ignore[no-untyped-call]
@@ -70,6 +62,9 @@ def fit_network(
         "optimiser": optimiser,
         "sampler": mixer.sampler,
     }
+    # A few recordings must not replace the statistics that the kept labels were trained with.
+    keeps_statistics = bool(earlier and earlier.kept)
+    network.train(not keeps_statistics)
     run.resume(identity, parts)
     parallel = run.parallel(objective)
     epochs = recipe.epochs + training.cooling_epochs
@@ -91,30 +86,17 @@ def fit_network(
             average.update_parameters(network)
             _record_mistakes(mixer, scenes, scores.float().cpu().numpy())
             losses.append(loss.item())
-        # Averaged weights are smaller than those that the averaged statistics came from.
-        batches = _batches(mixer, _NORM_BATCHES, size, rng, run.device)
-        update_bn((batch.log_mel for batch in batches), average.module)
+        if not keeps_statistics:
+            # Averaged weights are smaller than those that the averaged statistics came from.
+            batches = _batches(mixer, _NORM_BATCHES, size, rng, run.device)
+            update_bn((batch.log_mel for batch in batches), average.module)
         figures = {"loss": float(np.mean(losses))}
         if run.leads:
-            figures |= quick_look(average.module, validation, labels)
+            figures |= quick_look(average.module, validation, mixer.log_mel, labels)
         run.finish_epoch(figures, epochs, parts)
     mixer.sampler.refresh()  # scenes are still drawn after this, also if no epoch was left
     network.load_state_dict(average.module.state_dict())
-    if start:
-        start.blend_into(network, _START_SHARE)
     return network.eval()
-
-
-def _earlier_models(
-    folders: Sequence[str], recipe: Recipe, labels: Sequence[str], device: torch.device
-) -> list[EarlierModel]:
-    models = []
-    for folder in folders:
-        try:
-            models.append(EarlierModel(folder, recipe, labels, device))
-        except StreamsedError as error:
-            log.warning("training without an earlier model, so it will hear less well: %s", error)
-    return models
 
 
 def _batches(

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.model.features import LogMel
+from streamsed.model.folder import MUSIC, SPEECH
 from streamsed.training.datasets.recordings import Recording
 from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import SOUNDING, UNSURE, Copy, Sound
 from streamsed.training.scenes.sampling import Sampler
 from streamsed.training.scenes.variation import Variation
 from streamsed.training.scenes.yamnet import WINDOW_S
-from streamsed.training.synthesis.signals import Random
+from streamsed.training.synthesis.signals import Random, choose
 from streamsed.units import SAMPLE_RATE, Floats
 
 NO_SOUND = -100  # what PyTorch's cross-entropy ignores
@@ -23,6 +24,11 @@ _RINGING_SLICES = 3
 _LASTING_CHANCE = 0.16
 _LOUD_CHANCE = 0.3
 _MAX_BOOST_DB = 42  # which takes the loudest sounds to 70 dB over the noise
+_MASKERS = {"television": 0.4, "clatter": 0.37, "noise": 0.23}
+_MASKER_DB, _OVER_MASKER_DB = (6, 28), (0, 15)
+# A television or a fan also covers most of the sounds that raise false alerts. So beside one, the
+# network can afford to report what it is less sure of.
+_COVERED_WEIGHT = 3.0
 
 
 class Scene(NamedTuple):
@@ -31,6 +37,8 @@ class Scene(NamedTuple):
     weights: Floats  # [slice, label], 0 where the truth is not known
     sounds: np.ndarray  # [slice], the fine class in front
     descriptions: Floats  # [slice, axis]: the teacher's of that sound, or zeros
+    unmasked: Floats  # `log_mel` without the masker, for a teacher to hear
+    is_in_front: np.ndarray  # [slice]: whether that is what the scene sounds like too
     placed: list[tuple[int, int, int]]  # (sound, first slice, end slice)
 
 
@@ -53,8 +61,10 @@ class Mixer:
         description = sounds[0].copies[0].description
         self.description_axes = 0 if description is None else description.shape[1]
         self.sound_names = sorted({sound.recording.sound for sound in sounds})
+        self.log_mel = log_mel
         self._sounds, self._training = sounds, training
         self._tables = list(labels.values())
+        self._is_everyday = np.array([table.everyday for table in self._tables])
         self._present, self._doubtful = zip(
             *(_columns(sound.recording, labels) for sound in sounds), strict=True
         )
@@ -66,10 +76,12 @@ class Mixer:
 
     def scene(self, rng: Random) -> Scene:
         background, floor = self._background(rng)
-        tracks = self._tracks(rng)
-        power = floor.copy()
-        for track in tracks:
-            power[track.start : track.start + len(track.copy.power)] += track.copy.power
+        masker_db = rng.uniform(*_MASKER_DB)
+        kind = choose(rng, _MASKERS) if rng.random() < self._training.masked_share else None
+        masker = self._masker(kind, masker_db, rng) if kind else []
+        events = self._events(masker_db if masker else None, rng)
+        unmasked = _mixed(floor, events)
+        power = _mixed(unmasked, masker)
         channel = self._vary.colour(rng, 2.0) * self._vary.band_limit(rng, 0.12, 0.25)
         shape = self._training.scene_slices, len(self._tables)
         targets, unknown = np.zeros(shape, np.float32), np.zeros(shape, bool)
@@ -77,8 +89,9 @@ class Mixer:
         descriptions = np.zeros((shape[0], self.description_axes), np.float32)
         if background is not None:
             unknown[:, self._doubtful[background]] = True
+        is_in_front = np.full(shape[0], not masker)
         placed = []
-        for track in tracks:
+        for index, track in enumerate(masker + events):
             recording = self._sounds[track.sound].recording
             heard, possible = self._slices(track, power, channel)
             held = _lingering(heard, _HELD_SLICES)
@@ -91,13 +104,17 @@ class Mixer:
             pooled = recording.sound in self._training.pooled_sounds
             sounds[held] = NO_SOUND if pooled else self.sound_names.index(recording.sound)
             descriptions[held] = self._description(track, np.flatnonzero(held))
+            if index >= len(masker):
+                is_in_front |= held
             first = track.start // self._frames_per_slice
             placed.append(
                 (track.sound, first, first + len(track.copy.power) // self._frames_per_slice + 2)
             )
         weights = (~unknown | (targets > 0)).astype(np.float32)
-        log_mel = self._vary.recorded(power * channel, rng)
-        return Scene(log_mel, targets, weights, sounds, descriptions, placed)
+        if masker and kind != "clatter":
+            weights[(targets > 0) & ~self._is_everyday] = _COVERED_WEIGHT
+        log_mel, unmasked = self._vary.recorded(np.stack([power, unmasked]) * channel, rng)
+        return Scene(log_mel, targets, weights, sounds, descriptions, unmasked, is_in_front, placed)
 
     def _unsure_slices(self, track: _Track, patience_s: float) -> int:
         """How long a sound may go unrecognised. Its first slice may hold next to none of it."""
@@ -131,11 +148,52 @@ class Mixer:
         gain = float(10 ** -max(0, rng.normal(-0.5, 1)))
         return sound, looped / (looped.sum(1).mean() + 1e-20) * gain
 
-    def _tracks(self, rng: Random) -> list[_Track]:
+    def _masker(self, kind: str, level_db: float, rng: Random) -> list[_Track]:
+        """What fills a scene from its start to its end. The data may have nothing for it."""
+        if kind == "clatter":
+            return self._chain("clatter", level_db, 0.6, rng)
+        if kind == "noise":
+            return self._chain("noise", level_db, None, rng)
+        # One time in four the music leads, as from a radio or a cot's mobile.
+        music_db = rng.uniform(-15, -2) if rng.random() < 0.75 else rng.uniform(0, 25)
+        music = self._chain(MUSIC, level_db + min(0, music_db), None, rng)
+        speech = self._chain(SPEECH, level_db - max(0, music_db), 0.2, rng) if music_db < 12 else []
+        loudspeaker = self._vary.band_limit(rng, 0.3, 0.8)
+        for track in music + speech:
+            track.copy.power[:] *= loudspeaker
+        return music + speech
+
+    def _chain(
+        self, role: str, level_db: float, longest_pause_s: float | None, rng: Random
+    ) -> list[_Track]:
+        """Sounds one after another. Without pauses, each goes on for as long as it can."""
+        tracks: list[_Track] = []
+        start = 0
+        while start < self._frames - 2 * self._frames_per_slice:
+            sound = self.sampler.draw(role, rng)
+            if sound is None:
+                break
+            longest = None
+            if longest_pause_s is not None:
+                longest = min(self._frames - start, int(rng.uniform(1.5, 6) * self._frames_per_s))
+            tracks.append(self._track(sound, start, longest, level_db + rng.normal(0, 1.5), rng))
+            sounding = np.flatnonzero(tracks[-1].copy.activity == SOUNDING)
+            pause = int(rng.uniform(0, longest_pause_s or 0) * self._frames_per_s)
+            start += max(10, sounding.max(initial=0) + pause)
+        return tracks
+
+    def _events(self, masker_db: float | None, rng: Random) -> list[_Track]:
         """Sounds one after another, at times over speech or music. Later tracks are in front."""
         tracks = []
         boost_db = rng.uniform(0, _MAX_BOOST_DB) if rng.random() < _LOUD_CHANCE else 0
-        if rng.random() < 0.15 and (sound := self.sampler.draw("chatter", rng)) is not None:
+
+        def level_db() -> float:
+            if masker_db is not None:
+                return masker_db + rng.uniform(*_OVER_MASKER_DB)
+            return rng.uniform(2, 28) + boost_db * min(1, rng.uniform(0.4, 2))
+
+        has_chatter = masker_db is None and rng.random() < 0.1
+        if has_chatter and (sound := self.sampler.draw("chatter", rng)) is not None:
             tracks.append(self._track(sound, 0, self._frames, rng.uniform(3, 14), rng))
         empty = rng.random() >= 0.97
         if rng.random() < _LASTING_CHANCE:
@@ -143,21 +201,21 @@ class Mixer:
             sound = self.sampler.draw("lasting" if rng.random() < 0.7 else "unlabelled", rng)
             if sound is not None:
                 start = max(0, int(rng.uniform(-2, 1.5) * self._frames_per_s))
-                level_db = rng.uniform(4, 30) + boost_db
-                tracks.append(self._track(sound, start, None, level_db, rng))
+                tracks.append(self._track(sound, start, None, level_db(), rng))
                 empty = rng.random() < 0.5
         start = self._frames if empty else int(rng.uniform(-0.3, 1.2) * self._frames_per_s)
+        # A masker is itself mostly unlabelled sound.
+        unlabelled_share = (1 - self._training.labelled_share) * (1 if masker_db is None else 0.6)
         while start < self._frames - 2 * self._frames_per_slice:
-            labelled = rng.random() < self._training.labelled_share
-            sound = self.sampler.draw("labelled" if labelled else "unlabelled", rng)
+            role = "unlabelled" if rng.random() < unlabelled_share else "labelled"
+            sound = self.sampler.draw(role, rng)
             if sound is None:
                 start += int(self._frames_per_s)
                 continue
             start = max(0, start)
             length_s = rng.uniform(1.3, 4.5) if rng.random() < 0.85 else rng.uniform(0.6, 1.3)
             longest = min(self._frames - start, int(length_s * self._frames_per_s))
-            level_db = rng.uniform(2, 28) + boost_db * min(1, rng.uniform(0.4, 2))
-            tracks.append(self._track(sound, start, longest, level_db, rng))
+            tracks.append(self._track(sound, start, longest, level_db(), rng))
             pause = int(rng.uniform(-0.4, 0.9) * self._frames_per_s)
             start += max(10, len(tracks[-1].copy.power) + pause)
         return tracks
@@ -192,6 +250,13 @@ class Mixer:
         possible[rows] = activity >= UNSURE
         by_slice = -1, self._frames_per_slice
         return heard.reshape(by_slice).max(1), possible.reshape(by_slice).max(1)
+
+
+def _mixed(power: Floats, tracks: Sequence[_Track]) -> Floats:
+    mix = power.copy()
+    for track in tracks:
+        mix[track.start : track.start + len(track.copy.power)] += track.copy.power
+    return mix
 
 
 def _columns(

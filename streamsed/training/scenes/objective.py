@@ -1,5 +1,6 @@
 """What training on scenes minimises, and with which optimiser."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 from streamsed.model.networks.convolutions import GatedConvolution
 from streamsed.model.networks.network import Network
 from streamsed.training.recipes import SceneTraining
-from streamsed.training.scenes.earlier_models import Ensemble
+from streamsed.training.scenes.earlier_model import EarlierModel
 from streamsed.training.scenes.mixer import NO_SOUND, Mixer
 from streamsed.training.scenes.muon import Muon
 
@@ -17,7 +18,7 @@ _POSITIVE_WEIGHT = 2.0
 _LINEAR_LOSS_WEIGHT = 0.3
 _TAG_LOSS_WEIGHT = 0.15
 _DESCRIPTION_LOSS_WEIGHT = 5.0
-_EARLIER_SCORES_WEIGHT, _EARLIER_TRUNK_WEIGHT = 1.0, 3.0
+_EARLIER_TRUNK_WEIGHT = 1.5
 _FAR_LOGIT = 30.0
 
 
@@ -29,6 +30,8 @@ class Batch(NamedTuple):
     weights: Tensor
     sounds: Tensor
     descriptions: Tensor
+    unmasked: Tensor
+    is_in_front: Tensor
 
 
 class Objective(nn.Module):
@@ -37,22 +40,29 @@ class Objective(nn.Module):
     def __init__(
         self,
         network: Network,
-        labels: int,
+        labels: Sequence[str],
         mixer: Mixer,
         training: SceneTraining,
-        earlier: Ensemble | None,
+        earlier: EarlierModel | None,
     ):
         super().__init__()
         self.network = network
-        self._widths = [labels, len(mixer.sound_names), mixer.description_axes]
+        self._widths = [len(labels), len(mixer.sound_names), mixer.description_axes]
         self.heads = nn.Linear(network.trunk_width, sum(self._widths))
-        nn.init.constant_(self.heads.bias[:labels], -3.0)
+        nn.init.constant_(self.heads.bias[: len(labels)], -3.0)
         self._training, self._earlier = training, earlier
-        self.imitation = nn.Linear(network.trunk_width, sum(earlier.widths)) if earlier else None
+        self._kept: list[int] = []
+        if earlier:
+            self._kept, self._kept_earlier = earlier.columns(labels, earlier.kept)
+            self.imitation = nn.Linear(network.trunk_width, earlier.network.trunk_width)
+            nn.init.eye_(self.imitation.weight)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the scores [scene, slice, label]."""
-        log_mel, targets, weights, sounds, descriptions = batch
+        log_mel, targets, weights, sounds, descriptions, unmasked, is_in_front = batch
+        if self._kept:  # these labels learn from the earlier model alone
+            targets[..., self._kept] = weights[..., self._kept] = 0
+            unmasked, is_in_front = log_mel, torch.ones_like(is_in_front)
         slices = self.network(log_mel)
         plain, fine, described = self.heads(slices.layer(-1)).split(self._widths, 2)
         emphasis = weights * (1 + (_POSITIVE_WEIGHT - 1) * targets)
@@ -74,13 +84,17 @@ class Objective(nn.Module):
             + self._training.sound_loss_weight * sound_loss / sounds.numel()
             + _DESCRIPTION_LOSS_WEIGHT * _direction_loss(described, descriptions)
         )
-        if self._earlier and self.imitation:
-            scores, trunks = self._earlier.judge(log_mel, targets, weights)
-            own = slices.logits[..., self._earlier.columns]
-            loss += _EARLIER_SCORES_WEIGHT * _slice_loss(own, scores, torch.ones_like(scores))
-            imitations = self.imitation(slices.layer(-1)).split(self._earlier.widths, 2)
-            for imitation, trunk in zip(imitations, trunks, strict=True):
-                loss += _EARLIER_TRUNK_WEIGHT / len(trunks) * _direction_loss(imitation, trunk)
+        if self._earlier:
+            # It hears each scene without the masker, so it teaches to hear through one.
+            with torch.no_grad():
+                taught = self._earlier.network(unmasked)
+            trunk, is_in_front = taught.layer(-1).float(), is_in_front[..., None]
+            goal = (trunk - trunk.mean((0, 1))) * is_in_front
+            loss += _EARLIER_TRUNK_WEIGHT * _direction_loss(self.imitation(slices.layer(-1)), goal)
+            if self._kept:
+                scores = taught.logits.float()[..., self._kept_earlier].sigmoid()
+                imitation = _slice_loss(slices.logits[..., self._kept], scores, scores.new_ones(1))
+                loss += self._training.imitation_weight * imitation
         return loss, slices.logits.detach().sigmoid()
 
 
@@ -103,7 +117,7 @@ def peak_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     inside, outside = targets > 0, (targets == 0) & (weights > 0)
     best = steady.masked_fill(~inside[:, 1:], -_FAR_LOGIT).amax(1)
     worst = steady.masked_fill(~(outside[:, 1:] & outside[:, :-1]), -_FAR_LOGIT).amax(1)
-    missed = functional.softplus(-best) * inside[:, 1:].any(1)
+    missed = functional.softplus(-best) * (weights * inside)[:, 1:].amax(1)
     return (missed + functional.softplus(worst)).sum(-1).mean()
 
 

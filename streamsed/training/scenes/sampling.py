@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from streamsed.model.folder import MUSIC, SPEECH
 from streamsed.training.recipes import LabelSettings, SceneTraining
 from streamsed.training.scenes.bank import Sound
 from streamsed.training.synthesis.signals import Random
@@ -22,6 +23,8 @@ class Sampler:
         self._background = np.array([sound.recording.kind == "background" for sound in sounds])
         tables = [labels.get(sound.recording.category, LabelSettings()) for sound in sounds]
         self._chatter = np.array([table.everyday for table in tables])
+        self._categories = np.array([sound.recording.category for sound in sounds])
+        self._synthetic = np.array([bool(sound.synthetic_share) for sound in sounds])
         self._lasting = np.array([table.lasting for table in tables])
         self.hardness = np.full(len(sounds), 0.1, np.float32)  # mean highest false score
         self.refresh()
@@ -45,6 +48,11 @@ class Sampler:
             "background": self._base * self._background,
             "chatter": self._base * self._chatter,
             "lasting": self._base * self._lasting,
+            # The parts of maskers. Few recordings are as featureless as a fan is.
+            "noise": hard * self._background * np.where(self._synthetic, 2, 1),
+            "clatter": hard * ~self._labelled * ~self._background,
+            SPEECH: hard * (self._categories == SPEECH),
+            MUSIC: hard * (self._categories == MUSIC),
         }
         self._cumulative = {name: np.cumsum(weight) for name, weight in weights.items()}
 

@@ -1,37 +1,51 @@
 """Running a network over the validation scenes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import nn
 
+from streamsed.config.schema import Compute
+from streamsed.detection.pipeline import open_pipeline
+from streamsed.detection.rulebook import resolve
+from streamsed.detection.scorer import Reading
+from streamsed.model.features import LogMel
+from streamsed.model.folder import Model
 from streamsed.model.heads import sigmoid
 from streamsed.training.scenes.validation import Validation
 from streamsed.units import Floats
 
-_QUICK_LOOK_MINUTES = 120
+_QUICK_LOOK_MINUTES = 72
 _STRETCHES = 15  # of each minute, in each of which a label can be false once
 
 
 @torch.no_grad()
-def scene_logits(network: nn.Module, log_mel: Floats) -> Floats:
-    """[minute, frame, band] to [minute, slice, label]."""
+def scene_logits(network: nn.Module, minutes: Iterable[Floats], log_mel: LogMel) -> Floats:
+    """[minute, slice, label]"""
     network.eval()
     device = next(network.parameters()).device
-    return np.concatenate(
-        [
-            network(torch.tensor(minute[None], device=device)).logits.cpu().numpy()
-            for minute in log_mel
-        ]
-    )
+    features = (torch.tensor(log_mel.whole(samples)[None], device=device) for samples in minutes)
+    return np.concatenate([network(minute).logits.cpu().numpy() for minute in features])
+
+
+def staged_scores(model: Model, minutes: Iterable[Floats], labels: list[str]) -> Floats:
+    """[minute, slice, label], through the very stages that a user's scores come from."""
+    pipeline, scores = open_pipeline(model, Compute(device="cpu"), resolve(model.spec)), []
+    for samples in minutes:
+        readings: list[Reading] = []
+        pipeline.run([samples], readings.append)
+        scores.append(np.concatenate([reading.of(labels) for reading in readings]))
+    return np.stack(scores)
 
 
 def quick_look(
-    network: nn.Module, validation: Validation, labels: Sequence[str]
+    network: nn.Module, validation: Validation, log_mel: LogMel, labels: Sequence[str]
 ) -> dict[str, float]:
     """Over the first scenes: the loss, the share of events whose label wins, and the precision."""
-    scores = sigmoid(scene_logits(network, validation.log_mel[:_QUICK_LOOK_MINUTES]))
+    minutes = islice(validation.minutes(), _QUICK_LOOK_MINUTES)
+    scores = sigmoid(scene_logits(network, minutes, log_mel))
     slices_per_s = scores.shape[1] / 60
     targets, known, wins = np.zeros_like(scores), np.ones_like(scores), []
     peaks: list[list[float]] = [[] for _ in labels]

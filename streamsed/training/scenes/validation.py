@@ -9,20 +9,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamsed.model.features import LogMel
 from streamsed.plumbing.progress import progress
 from streamsed.training.cache import cached_folder, file_stamps
 from streamsed.training.datasets.reading import readable_recordings
 from streamsed.training.datasets.recordings import Recording, Span
+from streamsed.training.maskers import MASKERS
 from streamsed.training.recipes import SceneTraining
 from streamsed.training.scenes.bank import synthetic_recording
-from streamsed.training.soundscapes import Palette, Take, compose, pick
+from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
 from streamsed.training.synthesis.catalogue import fingerprint, synthesise
 from streamsed.training.synthesis.signals import Random
-from streamsed.units import Floats
+from streamsed.units import SAMPLE_RATE, Floats
 
-_VERSION = 3
+_VERSION = 4
 _ENOUGH_RECORDINGS = 8
+_FULL_SCALE = 32_767
 
 
 class Truth(msgspec.Struct):
@@ -31,12 +32,16 @@ class Truth(msgspec.Struct):
     everyday: bool  # nothing in it should raise an alert
     unrelated: bool = False  # its labelled sounds are from data sets that training never saw
     half: int = 0  # the two halves share no sound, so that one can check a fit to the other
+    masker: str = ""  # what goes on throughout it
 
 
 class Validation(NamedTuple):
-    log_mel: Floats  # [minute, frame, band]
+    pcm: np.ndarray  # [minute, sample], in 16 bits
     truths: list[Truth]
     recordings: dict[str, int]  # how many real recordings stand behind each label
+
+    def minutes(self) -> Iterator[Floats]:
+        return (minute / np.float32(_FULL_SCALE) for minute in self.pcm)
 
 
 def validation_scenes(
@@ -44,17 +49,18 @@ def validation_scenes(
     unrelated: Sequence[Recording],
     training: SceneTraining,
     everyday: Sequence[str],
-    log_mel: LogMel,
     seed: int,
 ) -> Validation:
     recordings = [*held, *unrelated]
 
     def build(folder: Path) -> None:
-        features, truths = [], []
+        shape = training.validation_minutes, 60 * SAMPLE_RATE
+        truths: list[Truth] = []
+        pcm = np.lib.format.open_memmap(folder / "pcm.npy", "w+", np.int16, shape)
         for samples, truth in validation_minutes(held, unrelated, training, everyday, seed):
-            features.append(log_mel.whole(samples))
+            pcm[len(truths)] = np.round(samples * _FULL_SCALE)
             truths.append(truth)
-        np.save(folder / "log_mel.npy", np.stack(features))
+        pcm.flush()
         (folder / "truths.json").write_bytes(msgspec.json.encode(truths, enc_hook=float))
 
     synthesised = [
@@ -68,13 +74,12 @@ def validation_scenes(
         synthesised,
         training.validation_minutes,
         everyday,
-        log_mel.settings,
         seed,
     ]
     folder = cached_folder("validation", key, build)
     truths = msgspec.json.decode((folder / "truths.json").read_bytes(), type=list[Truth])
     counts = Counter(label for recording in recordings for label in recording.labels)
-    return Validation(np.load(folder / "log_mel.npy", mmap_mode="r"), truths, counts)
+    return Validation(np.load(folder / "pcm.npy", mmap_mode="r"), truths, counts)
 
 
 def validation_minutes(
@@ -86,7 +91,8 @@ def validation_minutes(
 ) -> Iterator[tuple[Floats, Truth]]:
     """Every other minute has events of all labels, and the rest are everyday life.
 
-    Two thirds of the events are from the unrelated recordings, if there are any.
+    Two thirds of the events are from the unrelated recordings, if there are any. Half of the
+    minutes have a masker, which in everyday life is all that sounds.
     """
     rng = np.random.default_rng([seed, 1])
     takes, strangers = _read(held), _read(unrelated)
@@ -110,14 +116,28 @@ def validation_minutes(
         half = minute // 2 % 2
         related, strange, both = halves[half]
         everyday_labels = [label for label in everyday if label in both.labelled]
-        if minute % 2 and (both.unlabelled or everyday_labels):
-            scape = compose(both, partial(_draw, both, everyday_labels, 0.25, rng), rng)
-            yield scape.samples, Truth([], scape.maybes, True, False, half)
+        kind = list(MASKERS)[minute // 24 % len(MASKERS)] if minute // 12 % 2 else ""
+        masker = MASKERS[kind](both, 60, rng) if kind else None
+        if masker is None or not masker.samples.any():  # the data has nothing to make it of
+            kind, masker = "", None
+        if minute % 2 and (both.unlabelled or everyday_labels or masker):
+            draw = partial(_draw, both, everyday_labels, 0.25, rng)
+            scape = _masked(both, draw, masker, 0, rng) if masker else compose(both, draw, rng)
+            yield scape.samples, Truth([], scape.maybes, True, False, half, kind)
             continue
         is_unrelated = bool(strange.labelled) and (minute // 4 % 3 < 2 or not related.labelled)
         palette = strange if is_unrelated else related
-        scape = compose(palette, partial(_draw, palette, sorted(palette.labelled), 0.85, rng), rng)
-        yield scape.samples, Truth(scape.events, scape.maybes, False, is_unrelated, half)
+        draw = partial(_draw, palette, sorted(palette.labelled), 0.85, rng)
+        scape = _masked(palette, draw, masker, 60, rng) if masker else compose(palette, draw, rng)
+        yield scape.samples, Truth(scape.events, scape.maybes, False, is_unrelated, half, kind)
+
+
+def _masked(
+    palette: Palette, draw: Callable[[], Take], masker: Soundscape, most: int, rng: Random
+) -> Soundscape:
+    return compose(
+        palette, draw, rng, snr_db=(2, 13), background_dbfs=(-70, -50), most=most, masker=masker
+    )
 
 
 def _read(recordings: Sequence[Recording]) -> list[Take]:

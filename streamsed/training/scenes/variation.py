@@ -86,16 +86,20 @@ class Variation:
             loss_db += np.clip((edge - self._heights) * rng.uniform(80, 300), 0, 40)
         return np.power(10, -loss_db / 10, dtype=np.float32)
 
-    def recorded(self, power: Floats, rng: Random) -> Floats:
-        """In dB, at some gain, at times with automatic gain control or with bands hidden."""
+    def recorded(self, powers: Floats, rng: Random) -> Floats:
+        """In dB, at some gain, at times with automatic gain control or with bands hidden.
+
+        `powers` is [version, frame, band]. What the first version does to a recorder holds for all.
+        """
         if rng.random() < 0.12:
-            envelope = np.convolve(power.sum(1), np.exp(-np.arange(40) / 12) / 12)[: len(power)]
-            power = power / (1 + envelope[:, None] / 10).astype(np.float32) ** rng.uniform(0.3, 0.8)
-        gain = min(10 ** rng.uniform(-7.2, -2.4), 0.5 / (power.sum(1).max() + 1e-20))
-        log_mel = self._log_mel.to_db(power * np.float32(gain))
+            levels = powers[0].sum(1)
+            envelope = np.convolve(levels, np.exp(-np.arange(40) / 12) / 12)[: len(levels), None]
+            powers = powers / (1 + envelope / 10).astype(np.float32) ** rng.uniform(0.3, 0.8)
+        gain = min(10 ** rng.uniform(-7.2, -2.4), 0.5 / (powers[0].sum(1).max() + 1e-20))
+        log_mel = self._log_mel.to_db(powers * np.float32(gain))
         for _ in range(self._band_masks):
             if rng.random() < 0.5:
-                low = rng.integers(log_mel.shape[1])
-                hidden = log_mel[:, low : low + rng.integers(1, 8)]
-                hidden[:] = hidden.mean()
+                low = rng.integers(log_mel.shape[2])
+                hidden = log_mel[..., low : low + rng.integers(1, 8)]
+                hidden[:] = hidden.mean((1, 2), keepdims=True)
         return log_mel

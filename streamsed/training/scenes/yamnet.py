@@ -31,6 +31,11 @@ class Yamnet:
     """The weights of its TFLite file, run in batches by PyTorch, which is faster than LiteRT."""
 
     def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise StreamsedError(
+                f"the recipe's teacher {path} is missing; put YAMNet's TFLite file there "
+                '(docs/training.md says where to get it), or set scenes.teachers.yamnet = ""'
+            )
         require_extra("ai_edge_litert", "teachers", "the teacher YAMNet")
         try:
             self._read(path.read_bytes())

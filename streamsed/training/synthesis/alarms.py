@@ -23,9 +23,19 @@ _DURATION_S = 7  # longer than a training scene, so that some scenes have neithe
 
 
 def smoke_alarm(rng: Random) -> Signal:
-    """Mostly the piezo horns of homes; also the standard signals of larger buildings."""
-    make = choose(rng, {_piezo: 0.54, _warbling_piezo: 0.16, _horn: 0.1, _standard_signal: 0.2})
+    """Mostly the piezo horns of homes; also the low three pulses that wake sleepers."""
+    make = choose(rng, {_piezo: 0.62, _warbling_piezo: 0.2, _horn: 0.1, _low_three_pulses: 0.08})
     return _with_faults(make(rng), rng)
+
+
+def evacuation_signal(rng: Random) -> Signal:
+    """The whoops and two-tones of larger buildings, which do not say what the danger is."""
+    cycles = [
+        steps
+        for name, steps in STANDARD_SIGNALS.items()
+        if steps[0].from_hz < 2000 and not name.startswith("ISO 8201")
+    ]
+    return _with_faults(sounder(rng, cycles[rng.integers(len(cycles))], _DURATION_S), rng)
 
 
 def other_alarm(rng: Random) -> Signal:
@@ -140,10 +150,9 @@ def _horn(rng: Random) -> Signal:
     return _pulsed(rng, resonances(tone, [peak], log_uniform(rng, 0.02, 0.15)), starts)
 
 
-def _standard_signal(rng: Random) -> Signal:
-    """Europe's whoops and two-tones, and 520 Hz for sleepers. The piezo horns have their own."""
-    low = [steps for steps in STANDARD_SIGNALS.values() if steps[0].from_hz < 2000]
-    return sounder(rng, low[rng.integers(len(low))], _DURATION_S)
+def _low_three_pulses(rng: Random) -> Signal:
+    name = choose(rng, {"ISO 8201 for sleepers": 0.7, "ISO 8201 at 970 Hz": 0.3})
+    return sounder(rng, STANDARD_SIGNALS[name], _DURATION_S)
 
 
 def _any_sounder(rng: Random) -> Signal:

@@ -4,7 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamsed.training.synthesis import acoustic, alarms, decoys, devices, doorbells, telephones
+from streamsed.training.synthesis import (
+    acoustic,
+    alarms,
+    decoys,
+    devices,
+    doorbells,
+    household,
+    telephones,
+)
 from streamsed.training.synthesis.recording import as_recorded
 from streamsed.training.synthesis.signals import Random, Signal
 from streamsed.units import Floats
@@ -14,12 +22,15 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
     for make in (
         alarms.smoke_alarm,
         alarms.other_alarm,
+        alarms.evacuation_signal,
         alarms.low_battery,
         doorbells.doorbell,
         telephones.phone_ring,
         devices.beep,
         devices.alarm_clock,
+        devices.reversing_beeper,
         devices.siren,
+        devices.two_tone_siren,
         devices.car_horn,
         acoustic.knock,
         acoustic.glass_break,
@@ -36,6 +47,11 @@ SYNTHESISERS: dict[str, Callable[[Random], Signal]] = {
         decoys.tree_cricket,
         decoys.whine,
         decoys.steady_noise,
+        household.kettle,
+        household.wind_chimes,
+        household.music_box,
+        household.chopping,
+        household.sleep_machine,
     )
 }
 

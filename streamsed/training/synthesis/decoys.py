@@ -179,13 +179,14 @@ def tree_cricket(rng: Random, duration_s: float = 7) -> Signal:
     strokes = elapsed * rng.uniform(28, 75) + 0.2 * wander(rng, len(elapsed), 2)
     pitch_hz = rng.uniform(1900, 4600) * (1 - rng.uniform(0, 0.05) * (strokes % 1))
     trill = harmonics(pitch_hz, [1, log_uniform(rng, 0.003, 0.1)])
-    trill = trill * np.abs(np.sin(np.pi * strokes)) ** rng.uniform(1, 4)
+    trill = trill * np.abs(np.sin(np.pi * strokes)) ** rng.uniform(1, 7)
     if rng.random() < 0.25:
         endless: Signal = trill * np.exp(0.15 * wander(rng, len(elapsed), 2))
         return endless
-    chirps = elapsed * rng.uniform(1.2, 4) + rng.uniform(0, 0.08) * wander(rng, len(elapsed), 2)
+    unevenness = log_uniform(rng, 0.001, 0.08) * wander(rng, len(elapsed), 2)
+    chirps = elapsed * rng.uniform(1.2, 4) + unevenness
     through = np.minimum(1, chirps % 1 / rng.uniform(0.25, 0.6))
-    song: Signal = trill * np.abs(np.sin(np.pi * through)) ** rng.uniform(0.3, 1.5)
+    song: Signal = trill * np.abs(np.sin(np.pi * through)) ** log_uniform(rng, 0.1, 1.5)
     return song
 
 

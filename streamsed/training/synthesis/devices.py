@@ -43,6 +43,13 @@ def alarm_clock(rng: Random) -> Signal:
     return _beeper(rng, _beeper_hz(rng, high_chance=0.55), length_s, starts)
 
 
+def reversing_beeper(rng: Random) -> Signal:
+    """A lorry's: lower than an appliance's, and evenly on and off."""
+    period_s = rng.uniform(0.6, 1.3)
+    starts = [period_s * index for index in range(rng.integers(3, 7))]
+    return _beeper(rng, log_uniform(rng, 850, 1500), period_s * rng.uniform(0.4, 0.6), starts)
+
+
 def _beeper_hz(rng: Random, high_chance: float) -> float:
     """Many divide a watch crystal's 32,768 Hz."""
     usual = {log_uniform(rng, 750, 2500): 0.6, rng.normal(2060, 100): 0.4}
@@ -81,6 +88,23 @@ def siren(rng: Random) -> Signal:
     tone = harmonics(pitch, timbre(rng, rng.uniform(0.6, 2.5), rng.random() < 0.6, 12))
     tone = resonances(tone, [(rng.uniform(900, 1800), 600, 1)], 0.15)
     return faded(tone * np.exp(0.3 * wander(rng, len(tone), 4)), log_uniform(rng, 0.02, 0.8), 0.2)
+
+
+def two_tone_siren(rng: Random) -> Signal:
+    """Europe's: two horns about a fourth apart, on a vehicle that comes near and goes by."""
+    elapsed = times(7)
+    is_high = (elapsed / log_uniform(rng, 0.9, 2.2) + rng.random()) % 1 < 0.5
+    interval = choose(rng, {4 / 3: 0.6, rng.uniform(1.12, 1.65): 0.4})
+    passing = np.tanh((elapsed - rng.uniform(-6, 13)) / rng.uniform(0.5, 3))
+    pitch_hz = log_uniform(rng, 360, 700) * np.where(is_high, interval, 1)
+    pitch_hz = pitch_hz * (1 - rng.uniform(0, 0.05) * passing)
+    overtones = timbre(rng, rng.uniform(0, 1.5), rng.random() < 0.3, int(rng.integers(4, 16)))
+    tone = harmonics(pitch_hz, overtones)
+    if rng.random() < 0.3:  # air horns come in pairs, which beat
+        tone = tone + harmonics(pitch_hz * rng.uniform(1.01, 1.04), overtones)
+    tone = resonances(tone, [(rng.uniform(900, 2500), 800, 1)], log_uniform(rng, 0.1, 1))
+    swell = rng.uniform(0, 0.3) * wander(rng, len(tone), 3) - rng.uniform(0, 1.5) * passing**2
+    return faded(tone * np.exp(swell), log_uniform(rng, 0.01, 0.8), 0.2)
 
 
 def car_horn(rng: Random) -> Signal:

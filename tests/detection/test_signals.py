@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import streamsed
-from streamsed.detection.patterns import Patterns
 from streamsed.errors import StreamsedError
 from streamsed.training.acoustics import reverberate, telephone
 from streamsed.training.synthesis.recording import room
 from testbed import sounds
-from tests.detection.test_alarms import looped, rest, tone
+from testbed.beepers import looped, rest, tone
+from testbed.timing import first_heard
 
 
 def three_pulses(hz, tempo=1.0):
@@ -18,15 +18,6 @@ def three_pulses(hz, tempo=1.0):
 
 def four_pulses(hz, tempo=1.0):
     return looped(17 * tempo, *[tone(0.1 * tempo, hz), rest(0.1 * tempo)] * 4, rest(4.9 * tempo))
-
-
-def first_heard(samples, parts=1):
-    patterns, heard, start = Patterns(), {}, 0
-    for part in np.array_split(samples.astype(np.float32), parts):
-        for sounding in patterns.push(part):
-            heard.setdefault(sounding.label, (start + sounding.sample) / sounds.RATE)
-        start += len(part)
-    return heard
 
 
 CONDITIONS = {

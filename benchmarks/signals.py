@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.audio.files import find_audio_files, read_file
-from streamsed.detection.patterns import Patterns
 from streamsed.training.acoustics import at_level, reverberate, telephone
 from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.soundscapes import Palette, compose, pick
@@ -23,6 +22,7 @@ from streamsed.training.synthesis.signals import (
 )
 from streamsed.training.synthesis.telephones import phone_ring
 from streamsed.units import SAMPLE_RATE, Floats
+from testbed.timing import first_heard
 
 ONSET_S = 3.0
 CONDITIONS = ("measured room", "long echo", "clipped", "8 kHz mu-law", "speech", "linked alarms")
@@ -99,13 +99,6 @@ def _hall(rng: Random) -> Floats:
     while len(response := room(rng, 0.29)) < SAMPLE_RATE:
         pass
     return response.astype(np.float32)
-
-
-def first_heard(samples: Floats) -> dict[str, float]:
-    heard: dict[str, float] = {}
-    for sounding in Patterns().push(samples):
-        heard.setdefault(sounding.label, sounding.sample / SAMPLE_RATE)
-    return heard
 
 
 def report_signals(palette: Palette, count: int, rng: Random) -> None:

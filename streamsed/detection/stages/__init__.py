@@ -1,0 +1,1 @@
+"""Everything that gives a label a score. `scorer.py` has their list."""

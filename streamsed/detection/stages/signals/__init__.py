@@ -1,0 +1,1 @@
+"""The standard alarm signals, found by their timing alone, whatever the network says."""
