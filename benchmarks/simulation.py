@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from testbed.simulation import simulate
+from testbed.simulation.home import simulate
 
 _BATCH = 500
 

@@ -6,9 +6,9 @@
     - trigger: state
       entity_id: binary_sensor.downstairs_urgent_incident
       to: "on"
-    - trigger: state  # it got worse, or another began
+    - trigger: state  # it got worse or spread, or another began
       entity_id: binary_sensor.downstairs_urgent_incident
-      attribute: label
+      attribute: question
   actions:
     - repeat:
         while:
@@ -29,7 +29,7 @@
                   sound: {name: default, critical: 1, volume: 1.0}  # a muted iPhone
                 actions:
                   - title: Acknowledge
-                    action: "STREAMSED_{{ state_attr('binary_sensor.downstairs_urgent_incident', 'id') }}"
+                    action: "STREAMSED_{{ state_attr('binary_sensor.downstairs_urgent_incident', 'question') }}"
           - delay: 30
 
 - alias: Acknowledge from the notification
@@ -41,7 +41,7 @@
     - condition: template
       value_template: "{{ trigger.event.data.action.startswith('STREAMSED_') }}"
   actions:
-    # By its id, so that an old notification cannot answer a new alarm.
+    # By its question, so that an old notification answers only what it showed.
     - action: mqtt.publish
       data:
         topic: streamsed/downstairs/open-incident/acknowledge

@@ -1,6 +1,7 @@
 """The wire format: two ZeroMQ frames, a topic and a JSON object. docs/messages.md specifies it."""
 
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -89,6 +90,28 @@ class Incident(Envelope, tag="incident", kw_only=True, frozen=True):
     acknowledged_by: str | None
     snoozed: bool
     late: bool = False
+    question: str = ""  # changes with what is shown. An answer that names it covers just that
+    seen_by: str | None = None  # a second person, whose answer counts only once it has stopped
+
+    @property
+    def has_stopped(self) -> bool:
+        return not (self.sounding or self.cut_off)
+
+
+class Snooze(msgspec.Struct, frozen=True):
+    labels: list[str]  # the one that was snoozed, and then any that it covers too
+    sources: list[str]
+    left_s: Seconds
+    by: str
+
+
+class Overview(Envelope, tag="daemon", kw_only=True, frozen=True):
+    """The status of a whole daemon, which every display only draws. Its `source` is empty."""
+
+    problems: list[str]  # none while it is healthy
+    incidents: list[Incident]  # those that sound or await an answer, the most pressing first
+    recent: list[Incident]  # others that have ended in the last minutes, the newest first
+    snoozes: list[Snooze]
 
 
 class Status(Envelope, tag="status", kw_only=True, frozen=True):
@@ -107,7 +130,13 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     problems: list[str]  # the daemon's; none while it is healthy
     incidents: list[Incident]  # the open ones of which this source is the loudest
     snoozed: dict[str, Seconds]  # by label: for how much longer it raises no alert
+    may_be_dead: bool = False  # its last seconds were as from a dead input
     journal: bool = True  # a subscriber can catch up
+
+    @property
+    def is_audible(self) -> bool:
+        """Whether a sound would be heard just now. A dead input takes a while to be `silent`."""
+        return self.state == "listening" and not self.may_be_dead
 
 
 class Page(msgspec.Struct, tag_field="type", tag="page", kw_only=True, frozen=True):
@@ -124,7 +153,7 @@ class Page(msgspec.Struct, tag_field="type", tag="page", kw_only=True, frozen=Tr
     entries: list[tuple[int, Onset | Offset]]
 
 
-Message = Onset | Offset | Incident | Scores | Status
+Message = Onset | Offset | Incident | Scores | Status | Overview
 
 _decoder = msgspec.json.Decoder(Message | Page)
 
@@ -140,6 +169,13 @@ def onset_of(offset: Offset) -> Onset:
     return Onset(**{name: getattr(offset, name) for name in Onset.__struct_fields__})
 
 
+def with_carbon_monoxide(labels: Iterable[str]) -> list[str]:
+    """Whoever asks for the smoke alarm would not want to sleep through this one."""
+    labels = list(labels)
+    is_missing = "smoke_alarm" in labels and "co_alarm" not in labels
+    return [*labels, "co_alarm"] if is_missing else labels
+
+
 def event_topic(label: str, source: str) -> str:
     return f"event/{label}/{source}/"
 
@@ -149,6 +185,8 @@ def topic_of(message: Message) -> str:
         return event_topic(message.label, message.source)
     if isinstance(message, Incident):
         return f"incident/{message.label}/"
+    if isinstance(message, Overview):
+        return "daemon/"
     return f"{message.type}/{message.source}/"
 
 

@@ -1,14 +1,24 @@
 import contextlib
+import functools
 import math
 import sqlite3
 import threading
+from pathlib import Path
+
+import msgspec
 
 from streamsed import messages
+from streamsed.alerts.wording import PageUrls
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.config.schema import HistorySettings
+from streamsed.daemon.assembly import open_alerts
 from streamsed.daemon.daemon import Daemon
+from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.settings import gather
+from streamsed.model.folder import Label, Traits, load_model
+from streamsed.outputs.dispatch import Dispatcher
 from streamsed.plumbing.output import Output
+from streamsed.store.journal import Journal
 
 ENVELOPE = {"source": "hall", "run": "r1", "seq": 0, "time": "2026-01-02T03:04:05.000Z"}
 
@@ -48,6 +58,23 @@ def status(**fields):
     )
 
 
+def overview(**fields):
+    own = {"source": "", "problems": [], "incidents": [], "recent": [], "snoozes": []}
+    return messages.Overview(**ENVELOPE | own | fields)
+
+
+@functools.cache
+def spec_of(labels, urgent):
+    """Of a model with these labels. One that begins with `my_` is a taught smoke alarm."""
+    spec = load_model(Path(__file__).with_name("home")).spec
+    classes = {name: "smoke" if name.startswith("my_") else "sound" for name in labels}
+    own = [
+        Label(name, spec.labels[0].rules, traits=Traits(name in urgent, False, classes[name]))
+        for name in labels
+    ]
+    return msgspec.structs.replace(spec, labels=tuple(own), outputs=1)
+
+
 def backdate_journal(seconds):
     """As if the daemon had stopped this long ago."""
     with contextlib.closing(sqlite3.connect(HistorySettings().file)) as connection, connection:
@@ -84,9 +111,12 @@ class Collector(Output):
         return [item for item in list(self.items) if item.type == kind]
 
 
-def make_daemon(model, *outputs, silence_s=0, **sources):
+def make_daemon(model, *outputs, silence_s=0, config=None, labels=None, **sources):
     named = [NamedSource(name, source, silence_s) for name, source in sources.items()]
-    daemon = Daemon(gather(None, model=str(model.folder), device="cpu"), named)
+    settings = gather(config, model=str(model.folder), device="cpu", labels=labels)
+    dispatcher = Dispatcher(Journal(new_run_id()))
+    alerts = open_alerts(settings, list(sources), dispatcher, PageUrls())
+    daemon = Daemon(settings, named, alerts, dispatcher)
     collector = Collector()
     for output in (collector, *outputs):
         daemon.add_output(output)

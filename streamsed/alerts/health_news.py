@@ -53,12 +53,10 @@ class HealthPlanner:
             if not self._is_due(problem, now):
                 continue
             message: Status | HealthNews = _news(problem.sentence, False, now)
-            if problem.is_deafness:
-                status = statuses.get(problem.source or "")
-                if status is None or status.state == "ended":
-                    continue
-                # A source that keeps dropping out may be listening just now.
-                message = message if status.state == "listening" else status
+            status = statuses.get(problem.source or "") if problem.is_deafness else None
+            # A source that keeps dropping out may be listening just now.
+            if status and status.state != "listening":
+                message = status
             deaf_source = problem.source if problem.is_deafness else None
             self._reported[problem.key] = Reported(problem.sentence, deaf_source, now.steady_s)
             yield _notice(message, now, problem.lasted_s)

@@ -6,7 +6,7 @@ import time
 
 from streamsed.alerts.outbox import DeliveryError
 from streamsed.alerts.senders.programs import call
-from streamsed.messages import Status
+from streamsed.messages import Overview
 from streamsed.plumbing.http import check_http_url
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Item, Output
@@ -17,10 +17,10 @@ _RETRY_S = 10
 
 
 class Heartbeat(Output):
-    """Status messages drive it, so it stops when the daemon hangs."""
+    """The overview drives it, so it stops when the daemon hangs."""
 
     name = "heartbeat"
-    takes = (Status,)
+    takes = (Overview,)
 
     def __init__(self, url: str, interval_s: float) -> None:
         self._url, self._interval_s = check_http_url("heartbeat.url", url), interval_s
@@ -29,13 +29,13 @@ class Heartbeat(Output):
         self._log = RateLimitedLog(log)
 
     def send(self, item: Item) -> None:
-        assert isinstance(item, Status)
+        assert isinstance(item, Overview)
         self._is_healthy = not item.problems
 
     def tick(self) -> None:
         if not self._is_healthy or (now := time.monotonic()) < self._due_at:
             return
-        self._due_at = now + self._interval_s - 0.5  # a status comes about once a second
+        self._due_at = now + self._interval_s - 0.5  # one comes about once a second
         try:
             call(self._url)
         except DeliveryError as error:

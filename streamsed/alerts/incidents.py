@@ -1,109 +1,121 @@
 """Gathering events into incidents: one happening, whichever microphones and labels heard it."""
 
 import secrets
-from collections.abc import Container, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 
 import msgspec
 
+from streamsed.alerts.answers import Question
 from streamsed.alerts.clock import Now
-from streamsed.messages import Offset, Onset, Status, unix_time
-from streamsed.model.folder import ALARM, CO_ALARM, SMOKE_ALARM
+from streamsed.messages import Incident, Offset, Onset, Status, unix_time
+from streamsed.model.folder import ALARM, ALARMS, CO_ALARM, Spec
 from streamsed.units import DAY_S, SILENCE_DBFS
 
-SNOOZE_S, URGENT_SNOOZE_S = 3600, 900
-# Long enough for an alarm to be recognised again after audio was lost.
-LONGEST_GAP_S = 20.0
+# Long enough for an alarm to be recognised again after audio was lost. One for carbon monoxide may
+# sound only once a minute.
+LONGEST_GAP_S, _LONGEST_CO_GAP_S = 20.0, 130.0
 
-BY_SNOOZE = "a snooze"  # what acknowledges an incident that ends during one
-
-_ALARMS = (ALARM, SMOKE_ALARM, CO_ALARM)  # from the least specific
 _OTHER_ROOMS_S, _OTHER_LABELS_S = 0.75, 0.03
 _KEPT_S, _KEPT_UNANSWERED_S = 600, 7 * DAY_S
-_MAX_KEPT = 500
-_CUT_OFF = ("gap", "source_lost", "shutdown", "error", "interrupted")
+_MAX_KEPT, _MAX_EVENTS = 500, 200
+_FADING_DB = 2.0  # from one status to the next, so that a level outlasts a signal's rests
 
 
-def family_of(label: str) -> str:
-    return ALARM if label in _ALARMS else label
-
-
-def rank_of(label: str) -> int:
-    return _ALARMS.index(label) if label in _ALARMS else 0
-
-
-class Part(msgspec.Struct):
+class Part(msgspec.Struct, eq=False):
     """One label on one source. Its events before a gap count towards it."""
 
     onset: Onset  # the latest
+    kind: str  # its label, or the alarm label that a taught one stands for
     peak_dbfs: float
+    level_dbfs: float  # lately
+    joined_s: float
     since_s: float  # from the incident's start to the first onset's, and to the latest one's
     latest_since_s: float
     known_s: float  # when the latest onset came
     lasted_s: float = 0.0
-    is_open: bool = True
+    closed_s: float | None = None
+    is_lost: bool = False  # it has closed, but its room has not been heard to go quiet
+    quiet_since_s: float | None = None  # of a lost one, once its room is heard again
+
+    @property
+    def room(self) -> str:
+        return self.onset.source
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_s is None
 
 
 class IncidentState(msgspec.Struct):
     """Times are those of the steady clock."""
 
     site: str
-    family: str
     onset_time: str
     began_s: float
-    opened_s: float  # when it became known, or had to be announced afresh
-    ready_s: float  # until then, other rooms may join before anyone is told
+    opened_s: float  # when it became known, or was heard again after it was lost
+    ready_s: float  # until then, other rooms and labels may join before anyone is told
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
-    secret: str = msgspec.field(default_factory=secrets.token_hex)
     parts: list[Part] = []
+    events: list[str] = []  # their ids
+    questions: list[Question] = []  # the last is the present one
     is_urgent: bool = False
     wants_answer: bool = False
-    cut_off_s: float | None = None  # when its last audio was lost
     ended_s: float | None = None
-    acknowledged_by: str | None = None
-    announcements: int = 1
 
     @property
-    def labels(self) -> list[str]:
-        return sorted({part.onset.label for part in self.parts}, key=rank_of, reverse=True)
+    def kind(self) -> str:
+        return worst_kind(self.parts) if self.is_alarm else self.parts[0].kind
 
     @property
-    def loudest_first(self) -> list[Part]:
-        return sorted(self.parts, key=lambda part: (-part.peak_dbfs, -rank_of(part.onset.label)))
+    def is_alarm(self) -> bool:
+        return self.parts[0].kind in ALARMS
 
     @property
-    def lasted_s(self) -> float:
-        return max(part.since_s + part.lasted_s for part in self.parts)
+    def is_settled(self) -> bool:
+        """Whether nothing more can come of it, once its end has been planned."""
+        return not self.wants_answer and self.has_stopped
 
     @property
-    def is_unanswered(self) -> bool:
-        return self.wants_answer and self.acknowledged_by is None
+    def is_lost(self) -> bool:
+        return self.ended_s is not None and any(part.is_lost for part in self.parts)
+
+    @property
+    def has_stopped(self) -> bool:
+        """A finding: every room was heard to go quiet."""
+        return self.ended_s is not None and not self.is_lost
 
     def heard_s(self, now: Now) -> float:
         """Up to when it has been heard. An event stays open for a while beyond that."""
         latest_s = now.steady_s if self.ended_s is None else self.ended_s
-        return min(latest_s, max(self.opened_s, self.began_s + self.lasted_s))
+        lasted_s = max(part.since_s + part.lasted_s for part in self.parts)
+        return min(latest_s, max(self.opened_s, self.began_s + lasted_s))
 
 
-class IncidentsState(msgspec.Struct):
-    incidents: list[IncidentState] = []  # oldest first
-    snoozes: dict[str, dict[str, float]] = {}  # by site and family: until when
+def rank_of(kind: str) -> int:
+    return ALARMS.index(kind) if kind in ALARMS else -1
+
+
+def worst_kind(parts: list[Part]) -> str:
+    return max((part.kind for part in parts), key=rank_of)
 
 
 class Incidents:
-    def __init__(
-        self, sites: Mapping[str, str], urgent: Container[str], state: IncidentsState
-    ) -> None:
-        """`sites` are by source."""
-        self.sites, self._urgent, self.state = sites, urgent, state
+    """Smoke and carbon monoxide are never one incident, since they ask different things."""
+
+    def __init__(self, sites: Mapping[str, str], spec: Spec, kept: list[IncidentState]) -> None:
+        """`sites` are by source, and `kept` has the oldest first."""
+        self.sites, self.spec, self.kept = sites, spec, kept
         self._open: dict[str, tuple[IncidentState, Part]] = {}  # by event
+        self._lost: dict[str, list[Part]] = defaultdict(list)  # by room
+        # The ids of those that the answer to a later sounding would answer too.
+        self.superseded: set[str] = set()
 
     def interrupt(self, stopped_s: float) -> None:
         """The daemon stopped then. What sounded then goes on if it is soon heard again."""
-        for incident in self.state.incidents:
-            if any(part.is_open for part in incident.parts):
-                incident.cut_off_s = stopped_s
-            for part in incident.parts:
-                part.is_open = False
+        for part in (part for incident in self.kept for part in incident.parts):
+            if part.is_open or part.is_lost:
+                self._lose(part, stopped_s)
 
     def push(self, message: Onset | Offset | Status, now: Now) -> IncidentState | None:
         """Returns the incident that an onset or an offset belongs to."""
@@ -113,136 +125,168 @@ class Incidents:
             return self._end(message, now)
         for onset in message.active:
             if onset.id in self._open:
-                _note_length(self._open[onset.id][1], message.lasted_s.get(onset.label, 0.0))
+                part = self._open[onset.id][1]
+                _note_length(part, message.lasted_s.get(onset.label, 0.0))
+                level_dbfs = message.level_dbfs or SILENCE_DBFS
+                part.level_dbfs = max(part.level_dbfs - _FADING_DB, level_dbfs)
+        if message.source in self._lost:
+            self._listen_for_quiet(message, now.steady_s)
         return None
 
-    def step(self, now: Now) -> None:
-        for site, snoozes in self.state.snoozes.items():
-            for family in [
-                family for family, until_s in snoozes.items() if until_s <= now.steady_s
-            ]:
-                self.wake(site, family, now)
-        for incident in self.state.incidents:
-            self.end_if_over(incident, now)
-
     def end_if_over(self, incident: IncidentState, now: Now) -> None:
-        if incident.ended_s is not None or any(part.is_open for part in incident.parts):
+        if incident.ended_s is not None or now.steady_s < incident.ready_s:
             return
-        gap_over_s = 0.0 if incident.cut_off_s is None else incident.cut_off_s + LONGEST_GAP_S
-        if now.steady_s >= max(incident.ready_s, gap_over_s):
-            self._close(incident, now)
+        for part in incident.parts:
+            if part.closed_s is None or part.quiet_since_s is not None:
+                return
+            if part.is_lost and now.steady_s < part.closed_s + LONGEST_GAP_S:
+                return
+        incident.ended_s = now.steady_s
 
-    def forget_old(self, now: Now) -> None:
+    def forget_old(self, unanswered: set[str], now: Now) -> None:
         def is_kept(incident: IncidentState) -> bool:
-            kept_s = _KEPT_UNANSWERED_S if incident.is_unanswered else _KEPT_S
+            kept_s = _KEPT_UNANSWERED_S if incident.id in unanswered else _KEPT_S
             return incident.ended_s is None or now.steady_s - incident.ended_s < kept_s
 
-        kept = list(filter(is_kept, self.state.incidents))
+        kept = list(filter(is_kept, self.kept))
         ended = [incident for incident in kept if incident.ended_s is not None]
-        ended.sort(key=lambda incident: (incident.is_unanswered, incident.family == ALARM))
+        ended.sort(key=lambda incident: (incident.id in unanswered, incident.is_alarm))
         surplus = {incident.id for incident in ended[:-_MAX_KEPT]}
-        self.state.incidents = [incident for incident in kept if incident.id not in surplus]
+        self.kept[:] = [incident for incident in kept if incident.id not in surplus]
 
-    def acknowledge(self, incident: IncidentState, by: str) -> None:
-        """It answers the earlier soundings of the same thing too."""
-        for other in self._of(incident.site, incident.family):
-            if other.acknowledged_by is None and other.opened_s <= incident.opened_s:
-                other.acknowledged_by = by
+    def goes_on(self, message: Incident) -> bool:
+        """Whether what an earlier message tells of sounds in one of its rooms, or may."""
+        alike = self._alike(message.site, self.spec.alarm_kinds.get(message.label, message.label))
+        parts = (part for each in alike if not each.has_stopped for part in each.parts)
+        return any(
+            part.room in message.sources and (part.is_open or part.is_lost) for part in parts
+        )
 
-    def snooze_s(self, family: str) -> int:
-        """How long one lasts."""
-        return URGENT_SNOOZE_S if family == ALARM or family in self._urgent else SNOOZE_S
+    def find_superseded(self) -> None:
+        later: dict[str, set[frozenset[str]]] = defaultdict(set)  # their rooms, by kind
+        self.superseded = set()
+        for incident in reversed(self.kept):
+            rooms, kind = frozenset(part.room for part in incident.parts), incident.kind
+            if incident.ended_s is not None and any(rooms <= others for others in later[kind]):
+                self.superseded.add(incident.id)
+            for covered in (kind, ALARM) if incident.is_alarm else (kind,):
+                later[covered].add(rooms)
 
-    def snooze(self, site: str, family: str, by: str, now: Now) -> None:
-        """Whoever snoozes a sound has also answered it."""
-        self.state.snoozes.setdefault(site, {})[family] = now.steady_s + self.snooze_s(family)
-        for incident in self._of(site, family):
-            self.acknowledge(incident, by)
-
-    def wake(self, site: str, family: str, now: Now) -> None:
-        """What still sounds is announced afresh."""
-        if self.state.snoozes.get(site, {}).pop(family, None) is not None:
-            for incident in self._of(site, family):
-                if incident.ended_s is None:
-                    incident.acknowledged_by = None
-                    incident.announcements += 1
-                    incident.opened_s = now.steady_s
-
-    def is_urgent(self, label: str) -> bool:
-        return label in self._urgent
-
-    def is_snoozed(self, incident: IncidentState) -> bool:
-        return incident.family in self.state.snoozes.get(incident.site, ())
-
-    def _of(self, site: str, family: str) -> list[IncidentState]:
-        return [each for each in self.state.incidents if (each.site, each.family) == (site, family)]
+    def _alike(self, site: str, kind: str) -> list[IncidentState]:
+        """`alarm` is what any alarm is called until it is known which."""
+        return [
+            each
+            for each in self.kept
+            if each.site == site
+            and (each.is_alarm if kind in ALARMS else each.parts[0].kind == kind)
+            and (kind == ALARM or each.kind in (kind, ALARM))
+        ]
 
     def _begin(self, onset: Onset, now: Now) -> IncidentState:
-        site, family = self.sites[onset.source], family_of(onset.label)
-        began_s = now.steady_s - max(0.0, unix_time(onset.time) - unix_time(onset.onset_time))
-        incident = self._continued(site, family, onset, began_s, now)
+        site, kind = self.sites[onset.source], self.spec.alarm_kinds.get(onset.label, onset.label)
+        now_s = now.steady_s
+        began_s = now_s - max(0.0, unix_time(onset.time) - unix_time(onset.onset_time))
+        incident = self._continued(site, kind, onset, began_s, now)
         if incident is None:
-            ready_s = now.steady_s + _OTHER_ROOMS_S
-            incident = IncidentState(site, family, onset.onset_time, began_s, now.steady_s, ready_s)
-            self.state.incidents.append(incident)
+            incident = IncidentState(site, onset.onset_time, began_s, now_s, now_s + _OTHER_ROOMS_S)
+            self.kept.append(incident)
+        elif incident.is_urgent and all(_is_long_unheard(part, now_s) for part in incident.parts):
+            incident.opened_s = now_s  # whoever answered it did not know that it went on
+        incident.ended_s, incident.events = None, [*incident.events[-_MAX_EVENTS:], onset.id]
         since_s = max(0.0, began_s - incident.began_s)
         peak_dbfs = SILENCE_DBFS if onset.peak_dbfs is None else onset.peak_dbfs
         if part := _part_of(incident, onset):
-            part.onset, part.is_open, part.peak_dbfs = onset, True, max(part.peak_dbfs, peak_dbfs)
+            part.onset, part.peak_dbfs, part.known_s = onset, max(part.peak_dbfs, peak_dbfs), now_s
             part.latest_since_s = max(since_s, part.since_s + part.lasted_s)
-            part.known_s = now.steady_s
+            part.closed_s, part.is_lost, part.quiet_since_s = None, False, None
         else:
-            incident.parts.append(part := Part(onset, peak_dbfs, since_s, since_s, now.steady_s))
+            part = Part(onset, kind, peak_dbfs, peak_dbfs, now_s, since_s, since_s, now_s)
+            incident.parts.append(part)
         self._open[onset.id] = incident, part
-        incident.cut_off_s = None
-        if onset.label in self._urgent:
+        if kind in ALARMS and kind != ALARM:
+            self._claim_unnamed(incident, onset.source)
+        if onset.label in self.spec.urgent:
             incident.is_urgent = incident.wants_answer = True
-        heard_in = {part.onset.source for part in incident.parts}
-        if all(source in heard_in for source, its in self.sites.items() if its == site):
-            incident.ready_s = min(incident.ready_s, now.steady_s + _OTHER_LABELS_S)
+        rooms = {part.room for part in incident.parts}
+        if incident.questions or all(s in rooms for s, its in self.sites.items() if its == site):
+            incident.ready_s = now_s + _OTHER_LABELS_S
         return incident
 
     def _continued(
-        self, site: str, family: str, onset: Onset, began_s: float, now: Now
+        self, site: str, kind: str, onset: Onset, began_s: float, now: Now
     ) -> IncidentState | None:
-        """The incident that an onset overlaps, if there is one."""
-        for latest in self._of(site, family)[-1:]:
-            self.end_if_over(latest, now)
-            is_silent = latest.cut_off_s is None and not any(p.is_open for p in latest.parts)
-            if is_silent and _part_of(latest, onset):  # the same microphone hears it anew
-                self._close(latest, now)
-            elif latest.ended_s is None:
-                return latest
-            elif is_silent and began_s < latest.heard_s(now) and not self.is_snoozed(latest):
+        """The incident that an onset belongs to. One that its room is in comes first."""
+        candidates = []
+        for incident in self._alike(site, kind):
+            in_room = [part for part in incident.parts if part.room == onset.source]
+            is_quiet = not any(part.is_open or part.is_lost for part in incident.parts)
+            if is_quiet and _part_of(incident, onset):  # the same microphone hears it anew
+                incident.ready_s = min(incident.ready_s, now.steady_s)
+                self.end_if_over(incident, now)
+            elif (
+                incident.ended_s is None
+                or (incident.is_urgent and any(part.is_lost for part in in_room))
                 # A slow camera reports what the others have already heard to its end.
-                latest.ended_s = None
-                if latest.is_urgent and latest.acknowledged_by is None:
-                    latest.announcements += 1
-                return latest
-        return None
+                or (is_quiet and began_s < incident.heard_s(now))
+            ):
+                is_there = any(part.is_open for part in in_room), bool(in_room)
+                candidates.append(((incident.kind == kind != ALARM, *is_there), incident))
+        return max(reversed(candidates), key=lambda each: each[0])[1] if candidates else None
+
+    def _claim_unnamed(self, incident: IncidentState, room: str) -> None:
+        """An `alarm` in this room was put with another room's alarm, and is now known for this."""
+        for other in self._alike(incident.site, ALARM):
+            in_room = [part for part in other.parts if part.room == room]
+            is_unnamed = in_room and all(each.kind == ALARM and each.is_open for each in in_room)
+            if other is not incident and is_unnamed and len(in_room) < len(other.parts):
+                other.parts = [part for part in other.parts if part.room != room]
+                for part in in_room:
+                    part.since_s = part.latest_since_s = 0.0
+                    self._open[part.onset.id] = incident, part
+                incident.parts += in_room
 
     def _end(self, offset: Offset, now: Now) -> IncidentState | None:
         if offset.id not in self._open:
             return None
         incident, part = self._open.pop(offset.id)
-        part.is_open = False
+        part.closed_s = now.steady_s
         part.peak_dbfs = max(part.peak_dbfs, offset.peak_dbfs or SILENCE_DBFS)
         _note_length(part, offset.offset - offset.onset)
-        if offset.reason in _CUT_OFF:
-            incident.cut_off_s = now.steady_s
+        if offset.reason != "ended":
+            self._lose(part, now.steady_s)
         return incident
 
-    def _close(self, incident: IncidentState, now: Now) -> None:
-        if incident.ended_s is None:
-            incident.ended_s = now.steady_s
-            incident.ready_s = min(incident.ready_s, now.steady_s)
-            if self.is_snoozed(incident) and incident.acknowledged_by is None:
-                incident.acknowledged_by = BY_SNOOZE
+    def _lose(self, part: Part, now_s: float) -> None:
+        part.closed_s = now_s if part.closed_s is None else part.closed_s
+        part.is_lost, part.quiet_since_s = True, None
+        self._lost[part.room].append(part)
+
+    def _listen_for_quiet(self, status: Status, now_s: float) -> None:
+        sounding = {onset.label for onset in status.active}
+        for part in self._lost[status.source]:
+            label, since_s = part.onset.label, part.quiet_since_s
+            is_on = label in status.labels and label not in status.paused
+            if not (part.is_lost and is_on and status.is_audible) or label in sounding:
+                part.quiet_since_s = None
+            elif since_s is None:
+                part.quiet_since_s = now_s
+            elif now_s - since_s >= (_LONGEST_CO_GAP_S if part.kind == CO_ALARM else LONGEST_GAP_S):
+                part.is_lost, part.quiet_since_s = False, None
+        if lost := [part for part in self._lost.pop(status.source) if part.is_lost]:
+            self._lost[status.source] = lost[-_MAX_KEPT:]
+
+    def forget_source(self, source: str) -> None:
+        for part in self._lost.pop(source, ()):
+            part.quiet_since_s = None
+
+
+def _is_long_unheard(part: Part, now_s: float) -> bool:
+    return part.closed_s is not None and now_s - part.closed_s > LONGEST_GAP_S
 
 
 def _part_of(incident: IncidentState, onset: Onset) -> Part | None:
     key = onset.source, onset.label
-    return next((p for p in incident.parts if (p.onset.source, p.onset.label) == key), None)
+    return next((p for p in incident.parts if (p.room, p.onset.label) == key), None)
 
 
 def _note_length(part: Part, event_s: float) -> None:

@@ -1,11 +1,17 @@
 """Which labels an alert is for, and whether anything can ever match it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
+import msgspec
+
+from streamsed.alerts.engine import Recipient
 from streamsed.alerts.planning import Alert
+from streamsed.alerts.senders.choice import open_senders
 from streamsed.config.schema import AlertSettings
+from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import UsageError, unknown_name
+from streamsed.messages import with_carbon_monoxide
 
 
 class _AllBut:
@@ -23,13 +29,31 @@ def resolve_alert(name: str, alert: AlertSettings, settings: LayeredSettings) ->
     traits = settings.model.spec.traits
     labels: Container[str]
     if alert.labels is not None:
-        labels = alert.labels
+        kinds = settings.model.spec.alarm_kinds
+        named = with_carbon_monoxide(alert.labels)
+        labels = {*named, *(label for label, kind in kinds.items() if kind in named)}
     elif alert.unacknowledged_after_s:
         labels = settings.model.spec.urgent
     else:
         everyday = {label for label in traits if traits[label].everyday}
         labels = _AllBut(everyday - settings.named_labels() if alert.notify else ())
     return Alert(name, alert, labels, settings.config.zone)
+
+
+def open_recipients(settings: LayeredSettings, sources: Sequence[str] | None) -> list[Recipient]:
+    """Without live `sources`, an alert is for whatever files are replayed."""
+    recipients = []
+    for name, own in settings.config.alerts.items():
+        own = msgspec.structs.replace(own, sources=None) if sources is None else own
+        check_sources(alert := resolve_alert(name, own, settings), settings, sources or ())
+        recipients += [Recipient(alert, sender) for sender in open_senders(name, own)]
+    return recipients
+
+
+def can_match(alert: Alert, rulebooks: Mapping[str, Rulebook]) -> bool:
+    own = [rulebook for source, rulebook in rulebooks.items() if alert.hears(source)]
+    # Without any of its sources, it is for another daemon of the same configuration.
+    return not own or any(label in alert.labels for book in own for label in book.rules)
 
 
 def check_sources(alert: Alert, settings: LayeredSettings, sources: Sequence[str]) -> None:
@@ -39,14 +63,12 @@ def check_sources(alert: Alert, settings: LayeredSettings, sources: Sequence[str
             raise UsageError(f"alerts.{alert.name}: {unknown_name('source', source, known)}")
 
 
-def unheard_labels(alert: Alert, settings: LayeredSettings, sources: Sequence[str]) -> list[str]:
+def unheard_labels(alert: Alert, rulebooks: Mapping[str, Rulebook]) -> list[str]:
     """Those that it names, and none of its sources listens for. Refuses it if nothing can match."""
-    own = [source for source in sources if alert.hears(source)]
-    heard = {label for source in own for label in settings.rulebook(source).rules}
-    # Without any of its sources, it is for another daemon of the same configuration.
-    if own and not any(label in alert.labels for label in heard):
+    if not can_match(alert, rulebooks):
         raise UsageError(
             f"alert {alert.name} can never be sent, since none of its sources listens for any of "
             "its labels; switch one on, or change the alert"
         )
-    return sorted({*(alert.settings.labels or ())} - heard) if own else []
+    heard = {label for name, book in rulebooks.items() if alert.hears(name) for label in book.rules}
+    return sorted({*(alert.settings.labels or ())} - heard) if heard else []

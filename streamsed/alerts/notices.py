@@ -9,7 +9,7 @@ from streamsed.messages import Incident, Onset, Status, iso_time
 
 # `first` also stands for an incident that has got worse, or is announced afresh.
 Kind = Literal[
-    "first", "escalation", "repeat", "ended", "acknowledged", "health", "summary", "test"
+    "first", "escalation", "repeat", "lost", "ended", "acknowledged", "health", "summary", "test"
 ]
 
 
@@ -50,6 +50,7 @@ class Notice(msgspec.Struct):
     incident: str = ""  # the id of the one that it is about
     key: str = ""  # which acknowledges that
     asks_answer: bool = False
+    sounds_again: bool = False  # in a later incident, so it must not be said to have stopped
     attempts: int = 0
     failing_since_s: float | None = None
     was_refused: bool = False

@@ -4,13 +4,14 @@ Urgent and lesser notices each have a lane, so that a lesser one never holds up 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from streamsed.alerts.clock import Now
 from streamsed.alerts.notices import Notice, Summary, add_to_summary, new_id
 from streamsed.alerts.quota import Quota
 from streamsed.errors import StreamsedError
+from streamsed.messages import Incident
 
 FIRST_RETRY_S, LAST_RETRY_S = 1.0, 15.0
 
@@ -45,8 +46,14 @@ class Outbox:
         self.cause = ""  # of the last failure
 
     def add(self, notice: Notice) -> None:
+        if notice.kind == "acknowledged":
+            self.notices[:] = [
+                other
+                for other in self.notices
+                if other.id != notice.id or other.kind not in ("repeat", "escalation")
+            ]
         if notice.kind == "repeat" and any(
-            other.id == notice.id and other.kind in ("first", "escalation", "repeat")
+            other.id == notice.id and other.kind in ("first", "escalation", "repeat", "lost")
             for other in self.notices
         ):
             return
@@ -55,17 +62,14 @@ class Outbox:
         if len(urgent) > _MAX_URGENT:
             self._remove(urgent[0])
 
-    def withdraw(self, incident: str) -> None:
-        """It has been answered."""
-        self.notices[:] = [
-            notice
-            for notice in self.notices
-            if notice.incident != incident or notice.kind not in ("repeat", "escalation")
-        ]
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._urgent.under_way or self._lesser.under_way)
+    def outdate(self, goes_on: Callable[[Incident], bool]) -> None:
+        """What waits must not say that something has stopped, if it has begun again."""
+        for notice in list(self.notices):
+            message = notice.message
+            if isinstance(message, Incident) and message.urgent and message.has_stopped:
+                notice.sounds_again = goes_on(message)
+                if notice.sounds_again and notice.kind == "ended":
+                    self._remove(notice)
 
     def failing_s(self, now: Now) -> float | None:
         """For how long a notice has failed to get through, if one has."""

@@ -29,6 +29,10 @@ class Quota:
             return math.inf
         return self.limit - (self._used if now.unix_s // DAY_S == self._day else 0)
 
+    def withholds(self, now: Now) -> bool:
+        """Whether lesser notices have stopped. Health is told while it can still be sent."""
+        return self.limit is not None and self.left(now) <= _LESSER[1] * self.limit
+
     def allows(self, notice: Notice, now: Now) -> bool:
         if self.limit is None or (shares := _shares(notice)) is None:
             return True

@@ -5,35 +5,76 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from streamsed.alerts import clock
-from streamsed.alerts.engine import AlertState, Engine, State
-from streamsed.alerts.notices import Notice, Summary
-from streamsed.alerts.planning import Alert
-from streamsed.errors import StreamsedError
+from streamsed.alerts.engine import Engine, State
+from streamsed.alerts.migrations import from_version_1
 from streamsed.messages import Offset, Onset, unix_time
-from streamsed.plumbing.files import read_json, replace_file
-from streamsed.plumbing.logs import RateLimitedLog
+from streamsed.plumbing.files import Stored, replace_file
+from streamsed.plumbing.output import Failure
+from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 5
+_RETRY_S, _FAILING_S = 5, 10
 _UNSAVED_S, _MAX_UNSAVED = 5, 1000  # older events were handled, though the disk may not show it
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
-def read_state(path: Path) -> State:
+def state_file(identity: Identity) -> Path:
+    return identity.folder / f"alerts-{identity.name}.json"
+
+
+def decode_state(content: bytes | None, sites: Mapping[str, str]) -> State:
+    if content is None:
+        return State()
+    version = msgspec.json.decode(content, type=Stored).version
+    if version > State().version:
+        raise ValueError("it was written by a newer streamsed")
+    if version == 1:
+        return from_version_1(msgspec.json.decode(content), sites)
+    return msgspec.json.decode(content, type=State)
+
+
+def read_state(identity: Identity, sites: Mapping[str, str]) -> State:
+    path = state_file(identity)
+    if orphan := _orphan(identity, sites):
+        with contextlib.suppress(OSError):
+            orphan[0].replace(path)
+        return msgspec.structs.replace(orphan[1], journal_position=0)
     try:
-        return read_json(path, State) or State()
-    except StreamsedError as error:
+        return decode_state(path.read_bytes() if path.exists() else None, sites)
+    except _UNREADABLE as error:
         aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%S')}")
         with contextlib.suppress(OSError):
             path.rename(aside)
-        log.error("%s; it is kept as %s, and what waited in it is not sent", error, aside)
+        lost = f"it is kept as {aside}, and what waited in it is not sent"
+        log.error("%s cannot be read (%s); %s", path, error, lost)
         return State()
+
+
+def _orphan(identity: Identity, sites: Mapping[str, str]) -> tuple[Path, State] | None:
+    """The state of a daemon whose configuration file has gone, with an alarm in these rooms."""
+    own, newest = state_file(identity), None
+    with contextlib.suppress(OSError):
+        since_s = own.stat().st_mtime if own.exists() else 0.0
+        for path in identity.folder.glob("alerts-*.json"):
+            with contextlib.suppress(*_UNREADABLE):
+                if path.stat().st_mtime <= since_s or identity.is_alive(
+                    path.stem.partition("-")[2]
+                ):
+                    continue
+                state = decode_state(path.read_bytes(), sites)
+                rooms = {p.room for each in state.incidents if each.is_alarm for p in each.parts}
+                is_gone = state.config_file is None or not Path(state.config_file).exists()
+                if rooms and rooms <= sites.keys() and is_gone:
+                    newest, since_s = (path, state), path.stat().st_mtime
+    return newest
 
 
 def catch_up(engine: Engine, state: State, journal: Journal) -> None:
@@ -52,47 +93,6 @@ def catch_up(engine: Engine, state: State, journal: Journal) -> None:
     state.journal_position = journal.last
 
 
-class _Unsent(msgspec.Struct):
-    message: dict[str, object]
-    id: str
-    due: float
-    began: float
-
-
-class _Reader(msgspec.Struct):
-    unsent: list[_Unsent] = []
-
-
-def migrate(state: State, journal: Journal, alert: Alert, urgent: list[str]) -> None:
-    """Take over what waits for an alert in a history of revision 2: its list, and unread events."""
-    place = journal.places.pop(f"alert {alert.name}", None)
-    if place is None:
-        return
-    waiting: list[tuple[Onset | Summary, str, float, float]] = []
-    with contextlib.suppress(msgspec.DecodeError):
-        for old in msgspec.json.decode(place.state, type=_Reader).unsent:
-            if old.message["type"] != "status":  # a source that is still deaf is reported anew
-                message = msgspec.convert(old.message, Onset | Summary)
-                waiting.append((message, old.id, old.due, old.began))
-    for _, message in journal.read_rest_of_start(place):
-        if isinstance(message, Onset) and message.label in alert.labels:
-            made = unix_time(message.time)
-            if alert.hears(message.source) and alert.is_on_at(made):
-                waiting.append((message, message.id, made, unix_time(message.onset_time)))
-    now = clock.now()
-    state.alerts.setdefault(alert.name, AlertState()).waiting["migrated"] = [
-        Notice(
-            "first" if isinstance(message, Onset) else "summary",
-            message,
-            notice_id,
-            now.steady_s + state.offset_s - (now.unix_s - due),
-            began,
-            is_urgent=isinstance(message, Onset) and message.label in urgent,
-        )
-        for message, notice_id, due, began in waiting
-    ]
-
-
 class Saver:
     """Writes the latest content that it was given, on a thread of its own."""
 
@@ -100,13 +100,22 @@ class Saver:
         self._path = path
         self._content = self._written = b""
         self._wake, self._closing = threading.Event(), False
-        self._log = RateLimitedLog(log)
+        self._unwritten_since_s: float | None = None
+        self._cause = ""
         self._thread = threading.Thread(target=self._run, name="alerts' state", daemon=True)
         self._thread.start()
 
     def save(self, content: bytes) -> None:
         self._content = content
+        self._unwritten_since_s = self._unwritten_since_s or time.monotonic()
         self._wake.set()
+
+    def failures(self) -> list[Failure]:
+        waited_s = time.monotonic() - (self._unwritten_since_s or time.monotonic())
+        if not self._cause and (waited_s < _FAILING_S or self._content is self._written):
+            return []
+        cause = f"cannot write {self._path} ({self._cause or 'the disk does not answer'})"
+        return [Failure("saving", waited_s, f"{cause}, so a restart would lose an alarm", 0)]
 
     def close(self, timeout_s: float) -> None:
         self._closing = True
@@ -123,10 +132,6 @@ class Saver:
                 if content is not self._written:
                     self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                     replace_file(self._path, content, private=True)
-                self._written = content
+                self._written, self._cause, self._unwritten_since_s = content, "", None
             except OSError as error:
-                self._log.write(
-                    logging.WARNING,
-                    f"cannot write {self._path} ({error.strerror}); alerts go on, "
-                    "but those that wait would not outlast a restart",
-                )
+                self._cause = error.strerror or "it failed"

@@ -78,7 +78,7 @@ def _headline(notice: Notice) -> str:
             return sound_in_rooms(message.label, [message.source])
         case Incident():
             what = sound_in_rooms(message.label, message.sources)
-            if notice.kind == "ended":
+            if notice.kind in ("ended", "lost"):
                 return f"{'No longer heard' if message.cut_off else 'Ended'}: {what}"
             return f"Acknowledged: {what}" if notice.kind == "acknowledged" else what
         case Status(state="listening"):
@@ -109,18 +109,22 @@ def _sentence(notice: Notice, unix_s: float, zone: tzinfo | None) -> str:
 
 def _incident_sentence(notice: Notice, incident: Incident, began: str) -> str:
     what = f"{sound_in_rooms(incident.label, incident.sources)}, {began}"
-    stopped = "its sound was lost, and it may go on" if incident.cut_off else "it has stopped"
+    ending = "its sound was lost, and it may go on" if incident.cut_off else "it has stopped"
     match notice.kind:
         case "acknowledged":
             return f"{what}: acknowledged from {incident.acknowledged_by}"
-        case "ended":
-            return f"{what}: {stopped}"
-        case "repeat" | "escalation" if not incident.sounding:
-            return f"{what}: {stopped}, and nobody has answered"
-        case "escalation":
-            return f"{what}: nobody has answered"
-        case "repeat":
+        case "ended" | "lost":
+            return f"{what}: {ending}"
+        case "first" if incident.cut_off and incident.urgent:
+            return f"{what}: {ending}"
+        case "repeat" if incident.seen_by:
+            return f"{what}: {incident.seen_by} has answered, and it may go on"
+        case "repeat" if incident.sounding:
             return f"{what}, and still going"
+        case "repeat" | "escalation" if incident.sounding or notice.sounds_again:
+            return f"{what}: nobody has answered"
+        case "repeat" | "escalation":
+            return f"{what}: {ending}, and nobody has answered"
     return what
 
 

@@ -34,6 +34,11 @@ class DeadInputDetector:
         self._count = self._dead_samples = 0
         self._cause = ""
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether its last window was dead, though that may not have lasted yet."""
+        return bool(self._cause)
+
     def push(self, samples: Floats) -> str:
         """Why the input is dead, or nothing while it is not."""
         self._recent.append(samples)

@@ -10,6 +10,7 @@ from streamsed.units import Floats
 class Verdict(NamedTuple):
     fault: str = ""  # why the input is dead, if it is
     is_steady: bool = False
+    may_be_dead: bool = False
 
 
 class Screener:
@@ -20,4 +21,5 @@ class Screener:
 
     def push(self, samples: Floats) -> Verdict:
         fault = self._dead_input.push(samples) if self._dead_input else ""
-        return Verdict(fault, self._steadiness.push(samples))
+        may_be_dead = self._dead_input is not None and self._dead_input.is_suspect
+        return Verdict(fault, self._steadiness.push(samples), may_be_dead)

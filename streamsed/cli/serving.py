@@ -18,13 +18,16 @@ from streamsed.alerts.wording import PageUrls
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.audio.sources.portaudio import PORTAUDIO
 from streamsed.config.schema import ZeroMqSettings
-from streamsed.daemon.assembly import add_outputs
+from streamsed.daemon.assembly import assemble
 from streamsed.daemon.daemon import Daemon
+from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, exit_code
+from streamsed.outputs.dispatch import Dispatcher
 from streamsed.outputs.printer import Printer
 from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.plumbing.logs import QueuedLog
+from streamsed.store.journal import Journal
 
 if TYPE_CHECKING:
     from streamsed.web.server import Page
@@ -52,15 +55,15 @@ def serve(
                 sources = [*sources, *page.remembered(sources)]
             else:
                 settings = opened.enter_context(replay_settings(settings))
-        daemon = Daemon(settings, sources)
-        code, hangs = _run(daemon, page, wait_for_subscriber, notice, source_arguments)
+        code, hangs = _run(settings, sources, page, wait_for_subscriber, notice, source_arguments)
     if hangs:
         os._exit(code)
     raise typer.Exit(code)
 
 
 def _run(
-    daemon: Daemon,
+    settings: LayeredSettings,
+    sources: Sequence[NamedSource],
     page: "Page | None",
     wait_for_subscriber: bool,
     notice: str,
@@ -68,11 +71,14 @@ def _run(
 ) -> tuple[int, bool]:
     """The exit code, and whether the clean-up of a normal exit would hang."""
     on_terminal = sys.stdout.isatty()
-    _handle_signals(daemon, on_terminal)
+    dispatcher, daemon = Dispatcher(Journal(new_run_id())), None
     queued_log = QueuedLog(logging.getLogger("streamsed"))
     try:
         urls = page.urls if page else PageUrls()
-        assembled = add_outputs(daemon, wait_for_subscriber, urls, source_arguments)
+        assembled = assemble(
+            settings, sources, dispatcher, wait_for_subscriber, urls, source_arguments
+        )
+        _handle_signals(daemon := assembled.daemon, on_terminal)
         doing = "waiting for a subscriber" if wait_for_subscriber else "publishing"
         notice = notice or f"{doing} on {assembled.endpoint}"
         with contextlib.ExitStack() as screens:
@@ -84,17 +90,17 @@ def _run(
                 screens.enter_context(_own_dashboard(daemon, notice))
             else:
                 log.info("%s", notice)
-                daemon.add_output(Printer(functools.cache(lambda: _lose_stdout(daemon))))
+                daemon.add_output(Printer(functools.cache(lambda: _lose_stdout(assembled.daemon))))
             _return_freed_memory()
             daemon.run(assembled.may_begin, stay=bool(page) and not daemon.live)
         code = int(bool(daemon.failed_sources))
     except StreamsedError as error:
-        daemon.close_outputs()
+        dispatcher.close()
         log.error("%s", error)
         code = exit_code(error)
     finally:
         log_blocked = not queued_log.finish(_LAST_LINES_S)
-    return code, log_blocked or daemon.lingers or PORTAUDIO.hangs
+    return code, log_blocked or bool(daemon and daemon.lingers) or PORTAUDIO.hangs
 
 
 def _lose_stdout(daemon: Daemon) -> None:

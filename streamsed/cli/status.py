@@ -20,9 +20,10 @@ def status(
     The exit code is 1 unless it is healthy.
     """
     from streamsed.client.subscriber import Subscriber
-    from streamsed.messages import DEFAULT_ENDPOINT, Status
+    from streamsed.messages import DEFAULT_ENDPOINT, Overview, Status
 
-    subscriber = Subscriber(endpoints or [DEFAULT_ENDPOINT], ["status/"], server_key, client_key)
+    topics = ["status/", "daemon/"]
+    subscriber = Subscriber(endpoints or [DEFAULT_ENDPOINT], topics, server_key, client_key)
     latest: dict[tuple[str, str], Status] = {}
     problems: dict[str, list[str]] = {}
     deadline = time.monotonic() + _WAIT_S
@@ -30,6 +31,7 @@ def status(
         for endpoint, message in subscriber.receive(left_s):
             if isinstance(message, Status):
                 latest[endpoint, message.source] = message
+            elif isinstance(message, Overview):
                 problems[endpoint] = message.problems
     subscriber.close()
     for each in latest.values():
@@ -37,6 +39,6 @@ def status(
         print(printable(f"{each.source}: {each.state}{detail}"))
     for problem in itertools.chain(*problems.values()):
         print(printable(f"problem: {problem}"))
-    if unheard := subscriber.sockets.keys() - {endpoint for endpoint, _ in latest}:
+    if unheard := subscriber.sockets.keys() - problems.keys():
         raise StreamsedError(f"no daemon answers on {min(unheard)}; start it, or give its endpoint")
     raise typer.Exit(int(any(problems.values())))

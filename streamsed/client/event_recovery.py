@@ -17,7 +17,7 @@ class EventRecovery:
         self._positions: dict[str, tuple[str, float]] = {}  # by source: its run, and how far it got
 
     def push(self, message: Message) -> list[Message]:
-        if isinstance(message, messages.Scores | messages.Incident):
+        if isinstance(message, messages.Scores | messages.Incident | messages.Overview):
             return [message]
         known = self._open.get(message.source, {})
         recovered: list[Message] = [

@@ -9,7 +9,7 @@ from pathlib import Path
 from streamsed.client.cursor import Cursor
 from streamsed.client.subscriber import Subscriber
 from streamsed.errors import unknown_name
-from streamsed.messages import DEFAULT_ENDPOINT, Offset, Onset, Page, Status
+from streamsed.messages import DEFAULT_ENDPOINT, Offset, Onset, Page, Status, with_carbon_monoxide
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,7 @@ def _open(
     """Connected now and not at the first `next`, so that nothing in between is missed."""
     endpoints = [endpoint] if isinstance(endpoint, str) else list(endpoint)
     wanted = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
+    wanted = wanted and with_carbon_monoxide(wanted)
     paths = (None if file is None else Path(file) for file in files)
     return Subscription(endpoints, lambda offered: offered if wanted is None else wanted, *paths)
 

@@ -1,27 +1,29 @@
-"""Giving a daemon the outputs that its configuration asks for."""
+"""Making a daemon, with the alerts and the outputs that its configuration asks for."""
 
 import json
 import logging
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from streamsed.alerts import clock
-from streamsed.alerts.engine import Engine, Recipient, State
-from streamsed.alerts.health_news import Problem
+from streamsed.alerts.engine import Engine, State
 from streamsed.alerts.heartbeat import Heartbeat
-from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labels
-from streamsed.alerts.output import Alerts
-from streamsed.alerts.planning import Alert
-from streamsed.alerts.senders.choice import open_senders
-from streamsed.alerts.storage import Saver, catch_up, migrate, read_state
+from streamsed.alerts.matching import open_recipients, resolve_alert, unheard_labels
+from streamsed.alerts.migrations import from_the_history
+from streamsed.alerts.service import Alerts
+from streamsed.alerts.storage import Saver, catch_up, read_state, state_file
 from streamsed.alerts.wording import PageUrls
+from streamsed.audio.sources.choice import NamedSource
 from streamsed.config.paths import data_folder
 from streamsed.daemon.daemon import Daemon
 from streamsed.daemon.switches import Switches
+from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import UsageError
+from streamsed.outputs.dispatch import Dispatcher
 from streamsed.outputs.metrics import Metrics
 from streamsed.outputs.mqtt.connection import default_node
 from streamsed.outputs.mqtt.output import Mqtt
@@ -38,30 +40,39 @@ _BROKER_WAIT_S = 3
 
 
 class Assembled(NamedTuple):
+    daemon: Daemon
+    identity: Identity | None  # held for as long as the daemon lives
     endpoint: str
     may_begin: Callable[[], bool]  # whether those who must hear the first event are there
     clips: Clips | None
     learning: Learning | None
 
 
-def add_outputs(
-    daemon: Daemon, wait_for_subscriber: bool, urls: PageUrls, source_arguments: Sequence[str] = ()
+def assemble(
+    settings: LayeredSettings,
+    sources: Sequence[NamedSource],
+    dispatcher: Dispatcher,
+    wait_for_subscriber: bool,
+    urls: PageUrls,
+    source_arguments: Sequence[str] = (),
 ) -> Assembled:
     """A replay stores only what its page needs, and has no metrics.
 
     `source_arguments` name the sources that were given on the command line.
     """
-    settings, live = daemon.settings, daemon.live
-    config = settings.config
+    config, names = settings.config, [named.name for named in sources]
+    live = all(named.source.live for named in sources)
     # Bound before the history is touched, so that a second daemon's failure leaves no trace.
-    publisher = Publisher(config.zeromq, journal=daemon.journal)
+    publisher = Publisher(config.zeromq, journal=dispatcher.journal)
     try:
-        identity = _add_history(daemon, source_arguments) if live else None
+        identity = _add_history(settings, names, dispatcher, source_arguments) if live else None
     finally:
-        daemon.add_output(publisher)
+        dispatcher.add(publisher)
+    alerts = open_alerts(settings, names, dispatcher, urls, identity)
+    daemon = Daemon(settings, sources, alerts, dispatcher)
     if live:
         _warn_of_high_thresholds(daemon)
-    _add_alerts(daemon, identity, urls)
+        _warn_of_unheard_labels(daemon)
     if config.heartbeat.url is not None and live:
         daemon.add_output(Heartbeat(config.heartbeat.url, config.heartbeat.interval_s))
     if config.metrics.port and live:
@@ -82,20 +93,23 @@ def add_outputs(
         broker_ready = mqtt is None or mqtt.connected or time.monotonic() >= broker_deadline
         return broker_ready and (publisher.subscribed.is_set() or not wait_for_subscriber)
 
-    return Assembled(publisher.endpoint, may_begin, clips, learning)
+    return Assembled(daemon, identity, publisher.endpoint, may_begin, clips, learning)
 
 
-def _add_history(daemon: Daemon, source_arguments: Sequence[str]) -> Identity:
+def _add_history(
+    settings: LayeredSettings,
+    sources: Sequence[str],
+    dispatcher: Dispatcher,
+    source_arguments: Sequence[str],
+) -> Identity:
     """A daemon is known by its command line: the file, the sources' names, and any --notify."""
-    settings, config = daemon.settings, daemon.settings.config
+    config = settings.config
     paths = [str(settings.path.resolve())] if settings.path else []
     flagged = [alert.notify for name, alert in config.alerts.items() if name.startswith("--")]
-    daemon.identity = identity = Identity(
-        config.history.file.parent, [paths, sorted(source_arguments), flagged]
-    )
+    identity = Identity(config.history.file.parent, [paths, sorted(source_arguments), flagged])
     if config.history.enabled:
-        in_revision_2 = json.dumps(sorted([*daemon.source_names, *paths]))
-        daemon.add_output(History(config.history, daemon.journal, identity, [in_revision_2]))
+        in_revision_2 = json.dumps(sorted([*sources, *paths]))
+        dispatcher.add(History(config.history, dispatcher.journal, identity, [in_revision_2]))
     return identity
 
 
@@ -128,61 +142,50 @@ def _add_mqtt(daemon: Daemon) -> Mqtt:
         label: msgspec.structs.replace(own, prominent=own.prominent or label in named)
         for label, own in daemon.settings.model.spec.traits.items()
     }
-    assert daemon.control.alerts
     mqtt = Mqtt(
         settings,
         daemon.source_names,
         traits,
         daemon.journal,
         switches,
-        daemon.control.alerts.acknowledge,
+        daemon.alerts.acknowledge,
         daemon.live,
     )
     daemon.add_output(mqtt)
     return mqtt
 
 
-def _add_alerts(daemon: Daemon, identity: Identity | None, urls: PageUrls) -> None:
-    """Incidents are followed even if no alert is configured."""
-    settings, urgent = daemon.settings, daemon.settings.model.spec.urgent
-    alerts = []
-    for name, own in settings.config.alerts.items():
-        if not daemon.live:  # its sources are files
-            own = msgspec.structs.replace(own, sources=None)
-        alerts.append(alert := resolve_alert(name, own, settings))
-        if daemon.live:
-            _check(alert, daemon)
-    senders = [(a, sender) for a in alerts for sender in open_senders(a.name, a.settings)]
+def open_alerts(
+    settings: LayeredSettings,
+    sources: Sequence[str],
+    dispatcher: Dispatcher,
+    urls: PageUrls,
+    identity: Identity | None = None,
+) -> Alerts:
+    """Incidents are followed even if no alert is configured. Only a live daemon has an identity."""
+    spec, journal = settings.model.spec, dispatcher.journal
+    recipients = open_recipients(settings, sources if identity else None)
+    sites = {source: settings.site(source) for source in sources}
     state, saver = State(), None
     if identity:
-        path = identity.folder / f"alerts-{identity.name}.json"
-        state, saver = read_state(path), Saver(path)
-        for alert in alerts:
-            migrate(state, daemon.journal, alert, urgent)
-    engine = Engine(
-        daemon.journal.run,
-        {source: settings.site(source) for source in daemon.source_names},
-        urgent,
-        [Recipient(alert, each.name, each.deadline_s + 2, each.quota) for alert, each in senders],
-        state,
-        clock.now(),
-    )
-    catch_up(engine, state, daemon.journal)
-    everyday = {label for label, traits in settings.model.spec.traits.items() if traits.everyday}
-    output = Alerts(engine, senders, lambda: daemon.problems, daemon.publish, urls, saver, everyday)
-    output.titles, daemon.control.alerts = settings.model.spec.titles, output
-    daemon.add_output(output)
+        state, saver = read_state(identity, sites), Saver(state_file(identity))
+        # Without a file it is "/", which no rename can take away.
+        state.config_file = str((settings.path or Path("/")).resolve())
+        for alert, _ in recipients:
+            from_the_history(state, journal, alert, spec.urgent)
+    engine = Engine(journal.run, sites, spec, recipients, state, clock.now())
+    catch_up(engine, state, journal)
+    return Alerts(engine, dispatcher.put, dispatcher.lock, urls, saver)
 
 
-def _check(alert: Alert, daemon: Daemon) -> None:
-    """One that can match nothing is a problem, and no reason to leave the others unsent."""
-    check_sources(alert, daemon.settings, daemon.source_names)
-    try:
-        if unheard := unheard_labels(alert, daemon.settings, daemon.source_names):
-            log.warning(
-                "alert %s: none of its sources listens for %s", alert.name, ", ".join(unheard)
-            )
-    except UsageError as error:
-        log.error("%s", error)
-        sentence = f"Alert {alert.name} can never be sent: no source listens for its labels."
-        daemon.health.lasting.append(Problem(f"unmatched {alert.name}", sentence, 0.0))
+def _warn_of_unheard_labels(daemon: Daemon) -> None:
+    """An alert that can match nothing is a problem, and no reason to leave the others unsent."""
+    for name, own in daemon.settings.config.alerts.items():
+        try:
+            alert = resolve_alert(name, own, daemon.settings)
+            if unheard := unheard_labels(alert, daemon.control.rulebooks):
+                log.warning(
+                    "alert %s: none of its sources listens for %s", name, ", ".join(unheard)
+                )
+        except UsageError as error:
+            log.error("%s", error)

@@ -34,8 +34,13 @@ class Capture:
         self._log = RateLimitedLog(log)
         self._warned_of_haste = False
         self.state: tuple[State, str] = ("starting", "")
-        self.failed = False
+        self.failed = self.may_be_dead = False
         self.is_watched = False  # then someone wants each slice's scores at once
+
+    @property
+    def waited_s(self) -> float:
+        """Since audio last came."""
+        return 0.0 if self._heard_at is None else time.monotonic() - self._heard_at
 
     def run(self, stop: threading.Event) -> None:
         retry_s = FIRST_RETRY_S
@@ -88,7 +93,7 @@ class Capture:
                     if reported or (lost_s and not ratio):  # a wrong rate loses nothing
                         self._ring.interrupt("gap", round(lost_s * SAMPLE_RATE))
                     reported = None
-                    fault, is_steady = self._screen(block)
+                    fault, is_steady, self.may_be_dead = self._screen(block)
                     self._judge(fault, ratio)
                     self._ring.write(block, may_wait=is_steady and not self.is_watched)
                     self._heard_at = time.monotonic()

@@ -3,10 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from streamsed.alerts.matching import resolve_alert, unheard_labels
-from streamsed.alerts.output import Alerts
+from streamsed.alerts.matching import can_match, open_recipients, resolve_alert, unheard_labels
+from streamsed.alerts.service import Alerts
 from streamsed.config.hours import within
 from streamsed.config.schema import Selection
 from streamsed.detection.rulebook import Rulebook
@@ -14,6 +14,7 @@ from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError
 from streamsed.messages import Pause
 from streamsed.model.folder import Model
+from streamsed.plumbing.output import Failure
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +30,14 @@ class Control:
         self,
         settings: LayeredSettings,
         sources: Sequence[str],
-        apply: Callable[[str, Model, Rulebook], None],
-        keeps_hours: bool = True,
+        apply: Callable[[Model, Mapping[str, Rulebook]], None],
+        alerts: Alerts,
+        is_live: bool = True,
     ) -> None:
         self.settings = settings
-        self._apply, self._keeps_hours = apply, keeps_hours
+        self._apply, self.alerts, self._is_live = apply, alerts, is_live
         self._layers: dict[str, dict[str, Selection]] = {source: {} for source in sources}
         self._off: dict[str, Collection[str] | None] = dict.fromkeys(sources, ())
-        self.alerts: Alerts | None = None  # which acknowledges and snoozes
         self._lock = threading.Lock()
         self.rulebooks = {name: self._paused(name, settings.rulebook(name)) for name in sources}
 
@@ -49,13 +50,25 @@ class Control:
             self._layers[source], self._off[source] = {}, ()
             rulebook = self._paused(source, self.settings.rulebook(source))
             self.rulebooks = self.rulebooks | {source: rulebook}
-        if self.alerts:
-            self.alerts.add_source(source, self.settings.site(source))
+            incidents = self.alerts.incidents
+            incidents.sites = {**incidents.sites, source: self.settings.site(source)}
 
     def remove_source(self, source: str) -> None:
         with self._lock:
             self.rulebooks = {name: book for name, book in self.rulebooks.items() if name != source}
             del self._layers[source], self._off[source]
+
+    def failures(self) -> list[Failure]:
+        """Of the alerts that can never be sent."""
+        settings, cause = (
+            self.settings,
+            "it can never be sent, since no source listens for its labels",
+        )
+        return [
+            Failure(f"alert {name}", 0, cause, 0)
+            for name, own in settings.config.alerts.items()
+            if self._is_live and not can_match(resolve_alert(name, own, settings), self.rulebooks)
+        ]
 
     def set_layer(self, source: str, name: str, selection: Selection) -> None:
         with self._lock:
@@ -91,16 +104,16 @@ class Control:
         try:
             with self._lock:
                 settings = self.settings.reloaded()
-                for name, alert in [
-                    *settings.config.alerts.items(),
-                    *settings.latest_alerts.items(),
-                ]:
-                    unheard_labels(resolve_alert(name, alert, settings), settings, self.sources)
+                recipients = open_recipients(settings, self.sources if self._is_live else None)
+                rulebooks = {source: settings.rulebook(source) for source in self.sources}
+                for alert, _ in recipients:
+                    unheard_labels(alert, rulebooks)
                 self._adopt(settings)
+                self.alerts.set_recipients(recipients)
         except StreamsedError as error:
             log.error("the old rules stay: %s", error)
             return
-        log.info("reloaded the rules from %s", settings.path)
+        log.info("reloaded the rules and alerts from %s", settings.path)
         if unapplied := settings.unapplied():
             log.warning("restart streamsed to apply the changes to %s", ", ".join(unapplied))
 
@@ -111,21 +124,19 @@ class Control:
             for source, layers in self._layers.items()
         }
         self.settings, self.rulebooks = settings, rulebooks
-        if self.alerts:
-            self.alerts.titles = settings.model.spec.titles
-        for source, rulebook in rulebooks.items():
-            self._apply(source, settings.model, rulebook)
+        self.alerts.incidents.spec = settings.model.spec
+        self._apply(settings.model, rulebooks)
 
     def _put(self, source: str, rulebook: Rulebook) -> None:
         if (rulebook := self._paused(source, rulebook)) != self.rulebooks[source]:
             self.rulebooks[source] = rulebook
-            self._apply(source, self.settings.model, rulebook)
+            self._apply(self.settings.model, {source: rulebook})
 
     def _paused(self, source: str, rulebook: Rulebook) -> Rulebook:
         paused: dict[str, Pause] = {}
         now, off = time.time(), self._off[source]
         for label, hours in rulebook.hours.items():
-            if self._keeps_hours and not within(hours, now, self.settings.config.zone):
+            if self._is_live and not within(hours, now, self.settings.config.zone):
                 paused[label] = "outside_hours"
         for label in rulebook.rules:
             if off is None or label in off:

@@ -5,12 +5,11 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
-from streamsed.alerts.health_news import Problem
-from streamsed.alerts.output import View
+from streamsed.alerts.service import Alerts
 from streamsed.audio.sources.base import Source
 from streamsed.audio.sources.browser import MAX_BROWSERS
 from streamsed.audio.sources.choice import MAX_SOURCES, NamedSource
@@ -19,28 +18,23 @@ from streamsed.daemon.health import MOST_LAG_S, Health
 from streamsed.daemon.monitored_source import MonitoredSource
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
-from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.rulebook import Rulebook
+from streamsed.detection.scorer import Scorer
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.messages import Incident
 from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import Model
-from streamsed.outputs.dispatch import Dispatcher, OutputQueue
+from streamsed.outputs.dispatch import Dispatcher
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Output, Removed
-from streamsed.store.identity import Identity
-from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
 
 STUCK_S = 60.0
 
 _STATUS_INTERVAL_S = 1.0
-_DRAIN_S = 0.5  # these two keep an exit within 2 s
-_CLOSING_STAGES_S = (0.2, 0.65, 0.3)
-_MAX_PROBLEMS = 20
+_DRAIN_S = 0.5  # an exit takes at most 2 s, unless an alarm has yet to be sent
 _LOSS_LINES: dict[Literal["dropped", "missed"], str] = {
     "dropped": "dropped {:.1f} s of audio from {}; if this goes on, the machine is too busy",
     # A capture thread that gets too little CPU cannot be told from a poor connection.
@@ -52,24 +46,30 @@ _LOSS_LINES: dict[Literal["dropped", "missed"], str] = {
 class Daemon:
     """`run` blocks. `stop` and `call_soon` are safe in any thread and in a signal handler."""
 
-    def __init__(self, settings: LayeredSettings, sources: Sequence[NamedSource]) -> None:
+    def __init__(
+        self,
+        settings: LayeredSettings,
+        sources: Sequence[NamedSource],
+        alerts: Alerts,
+        dispatcher: Dispatcher,
+    ) -> None:
+        """Its events go to `alerts` and `dispatcher`, and so do the incidents of `alerts`."""
         if len(sources) > MAX_SOURCES:
             raise UsageError(
                 f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
             )
         self.settings, model = settings, settings.model
         self.live = all(named.source.live for named in sources)
-        self.control = Control(settings, [named.name for named in sources], self._apply, self.live)
-        self.journal = Journal(new_run_id())
-        self.identity: Identity | None = None  # held for as long as it lives
-        self.health = Health(self.source_names if self.live else (), time.monotonic())
-        self.problems: Sequence[Problem] = ()
-        self._dispatcher = Dispatcher(self.journal)
+        names = [named.name for named in sources]
+        self.control = Control(settings, names, self._apply, alerts, self.live)
+        self.alerts, self._dispatcher, self.journal = alerts, dispatcher, dispatcher.journal
+        self.health = Health(names, time.monotonic(), self.live)
         self._slice_samples = model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         slots = len(sources) + (0 if settings.config.web.bind is None else MAX_BROWSERS)
-        self._engine = engine = open_engine(model, settings.config.compute, slots)
+        engine = open_engine(model, settings.config.compute, slots)
+        self._scorer = Scorer(model, engine, slots)
         self._free_slots = deque(range(slots))
         self._workers = Workers(
             engine.max_slices, self._slice_samples, len(sources), partial(self._requests.put, None)
@@ -115,13 +115,14 @@ class Daemon:
             with self._dispatcher.lock:
                 self._sources = {key: each for key, each in self._sources.items() if key != name}
                 self._dispatcher.put(Removed(name))
+                self.alerts.forget_source(name)
             self._free_slots.append(source.pipeline.slot)
 
     def _monitored(self, named: NamedSource) -> MonitoredSource:
-        model, rulebook = self.control.settings.model, self.control.rulebooks[named.name]
         return MonitoredSource(
             named,
-            Pipeline(model, self._engine, rulebook, self._free_slots.popleft()),
+            Pipeline(self._scorer, self.control.rulebooks[named.name], self._free_slots.popleft()),
+            self.alerts,
             self._dispatcher,
             self._workers.mark_ready,
             lambda source: self._publish_statuses([source]),
@@ -132,11 +133,7 @@ class Daemon:
         self._threads.append(self.start_thread(f"capture thread of {source.name}", work))
 
     def add_output(self, output: Output) -> None:
-        self._dispatcher.queues.append(OutputQueue(output, self._crash))
-
-    def publish(self, message: Incident) -> None:
-        with self._dispatcher.lock:
-            self._dispatcher.put(message)
+        self._dispatcher.add(output)
 
     def dropped_messages(self) -> int:
         return sum(output_queue.dropped for output_queue in self._dispatcher.queues)
@@ -149,9 +146,11 @@ class Daemon:
         """Have the thread in `run` do this."""
         self._requests.put(action)
 
-    def _apply(self, source: str, model: Model, rulebook: Rulebook) -> None:
-        if monitored := self._sources.get(source):
-            monitored.pipeline.model, monitored.pipeline.rulebook = model, rulebook
+    def _apply(self, model: Model, rulebooks: Mapping[str, Rulebook]) -> None:
+        self._scorer.model = model
+        for source, rulebook in rulebooks.items():
+            if monitored := self._sources.get(source):
+                monitored.pipeline.rulebook = rulebook
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -189,6 +188,7 @@ class Daemon:
     def run(self, may_begin: Callable[[], bool] = lambda: True, stay: bool = False) -> None:
         """Until `stop` or, without `stay`, every source's end. Capture waits for `may_begin`."""
         self._threads += [
+            self.start_thread("thread for alerts", self.alerts.run),
             self.start_thread("feature worker", self._workers.extract_features),
             self.start_thread("inference worker", self._workers.infer),
         ]
@@ -258,21 +258,15 @@ class Daemon:
         """Any thread may call this."""
         with self._dispatcher.lock:
             now_s = time.monotonic()
-            for source in sources if self.live else ():
-                self.health.note(source.name, self._deafness(source), source.is_switched_off, now_s)
-            failures = [
-                each for queue in self._dispatcher.queues for each in queue.output.failures()
-            ]
-            self.problems = self.health.problems(failures, now_s)
-        alerts = self.control.alerts
+            for source in sources:
+                self.health.note(source.name, self._deafness(source), source.switched_off, now_s)
+            failures = self.alerts.failures() + self.control.failures()
+            failures += [f for queue in self._dispatcher.queues for f in queue.output.failures()]
+            self.alerts.report(self.health.problems(failures, now_s))
         for source in sources:
             with self._dispatcher.lock:
-                if self._sources.get(source.name) is not source:
-                    continue
-                sentences = [problem.sentence for problem in self.problems[:_MAX_PROBLEMS]]
-                view = alerts.view if alerts else View()
-                snoozes_s = view.snoozes_s.get(self.settings.site(source.name), {})
-                source.publish_status(sentences, view.incidents, snoozes_s)
+                if self._sources.get(source.name) is source:
+                    source.publish_status()
 
     def _deafness(self, source: MonitoredSource) -> str:
         """Why it is not heard, if it is not."""
@@ -297,24 +291,8 @@ class Daemon:
         for source in self._sources.values():
             source.abandon("error" if self._failure else "shutdown")
         self._publish_statuses(list(self._sources.values()))
-        self.close_outputs()
+        self.alerts.leave(lambda: self._stopping)
+        self._dispatcher.close(lambda: self._stopping)
         deadline = time.monotonic() + 0.1
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
-
-    def close_outputs(self) -> None:
-        for stage, patience_s in enumerate(_CLOSING_STAGES_S):
-            closing = [
-                each for each in self._dispatcher.queues if each.output.closing_stage == stage
-            ]
-            deadline = time.monotonic() + patience_s
-            for output_queue in closing:
-                output_queue.finish()
-            for output_queue in closing:
-                # When the input simply ends, a slow reader of the results still gets them all.
-                while (
-                    not output_queue.join(deadline - time.monotonic())
-                    and output_queue.output.patient
-                    and not self._stopping
-                ):
-                    deadline = time.monotonic() + 0.1

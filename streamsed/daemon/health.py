@@ -1,13 +1,16 @@
-"""The one definition of health. It has no thread and no clock."""
+"""The one definition of health: an alarm would be heard, and would get out.
+
+It has no thread and no clock.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from streamsed.alerts.health_news import Problem
+from streamsed.plumbing.names import spoken
 from streamsed.plumbing.output import Failure
 
-FAILING_S = 60.0  # of an alert or the broker, before that is a problem
 MOST_LAG_S = 9.0  # beyond this, audio arrives and is not heard
 
 _WINDOW_S = 600.0
@@ -22,16 +25,16 @@ class _Source:
     deaf_since_s: float | None
     cause: str = "it is starting"
     has_listened: bool = False
-    is_switched_off: bool = False
+    switched_off: Sequence[str] = ()
     outages: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=500))
 
 
 class Health:
     """Times are those of a steady clock."""
 
-    def __init__(self, sources: Iterable[str], now_s: float) -> None:
-        self._sources = {name: _Source(now_s) for name in sources}
-        self.lasting: list[Problem] = []  # those that only a restart can end
+    def __init__(self, sources: Iterable[str], now_s: float, is_live: bool = True) -> None:
+        self._sources = {name: _Source(now_s) for name in sources if is_live}
+        self._empty_since_s = now_s if is_live else None
 
     def add(self, name: str, now_s: float) -> None:
         self._sources[name] = _Source(now_s)
@@ -39,11 +42,14 @@ class Health:
     def remove(self, name: str) -> None:
         del self._sources[name]
 
-    def note(self, name: str, cause: str, is_switched_off: bool, now_s: float) -> None:
-        """`cause` says why a source cannot be heard, and is empty while it can."""
+    def note(self, name: str, cause: str, switched_off: Sequence[str], now_s: float) -> None:
+        """`cause` says why a source cannot be heard, and is empty while it can.
+
+        `switched_off` has the labels without which it cannot raise the alarms it is meant to.
+        """
         if (source := self._sources.get(name)) is None:
             return
-        source.is_switched_off = is_switched_off
+        source.switched_off = switched_off
         if cause:
             source.cause = cause
             source.deaf_since_s = now_s if source.deaf_since_s is None else source.deaf_since_s
@@ -57,16 +63,22 @@ class Health:
         """Empty while the daemon is healthy."""
         problems = [
             Problem(name, f"{name[0].upper()}{name[1:]} is failing: {cause}.", failing_s)
-            for name, failing_s, cause in failures
-            if failing_s >= FAILING_S
+            for name, failing_s, cause, patience_s in failures
+            if failing_s >= patience_s
         ]
+        if self._empty_since_s is not None and self._sources:
+            self._empty_since_s = now_s
+        elif self._empty_since_s is not None:
+            lasted_s = now_s - self._empty_since_s
+            problems.append(Problem("no source", "There is no microphone.", lasted_s, None, True))
         for name, source in self._sources.items():
             if deafness := _deafness(name, source, now_s):
                 problems.append(deafness)
-            if source.is_switched_off:
-                sentence = f"Every urgent sound in {name} is switched off."
+            if source.switched_off:
+                labels = ", ".join(spoken(label).lower() for label in source.switched_off)
+                sentence = f"Switched off in {name}: {labels}."
                 problems.append(Problem(f"switched off {name}", sentence, 0.0, name))
-        return problems + self.lasting
+        return problems
 
 
 def _deafness(name: str, source: _Source, now_s: float) -> Problem | None:

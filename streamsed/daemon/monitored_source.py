@@ -2,19 +2,20 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Literal
 
+import msgspec
 import numpy as np
 
-from streamsed.alerts.incidents import family_of
+from streamsed.alerts.service import Alerts
 from streamsed.audio.ring import Ring
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.daemon.capture import Capture
 from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.pipeline import Pipeline, Update
 from streamsed.detection.scorer import Reading
-from streamsed.messages import Incident, Reason, Scores, State, Status
+from streamsed.messages import Offset, Onset, Reason, Scores, State, Status
 from streamsed.model.folder import LOUD
 from streamsed.outputs.dispatch import Dispatcher
 from streamsed.plumbing.output import Audio
@@ -23,6 +24,8 @@ from streamsed.units import SAMPLE_RATE, Floats
 RING_S = 10
 _SPECTRUM_BANDS = 32  # with one column for each slice, too coarse to follow speech
 _MAX_SCORES_AT_ONCE = 4
+_FLAT_DBFS = -90.0  # the last bit of 16
+_STALE_S = 3.0, 6.0  # without audio, beyond which it is not heard: by how late its audio may be
 
 
 class MonitoredSource:
@@ -32,13 +35,17 @@ class MonitoredSource:
         self,
         named: NamedSource,
         pipeline: Pipeline,
+        alerts: Alerts,
         dispatcher: Dispatcher,
         on_ready: Callable[["MonitoredSource"], None],
         on_state: Callable[["MonitoredSource"], None],
     ) -> None:
         self.name, self._live, self._dispatcher = named.name, named.source.live, dispatcher
         self.pipeline, model = pipeline, pipeline.model
-        self._urgent = model.spec.urgent
+        self._alerts, self._urgent = alerts, model.spec.urgent
+        self._may_die = named.source.live and named.silence_s > 0
+        self._is_flat = False
+        self._stale_s = min(max(named.source.jitter_s, _STALE_S[0]), _STALE_S[1])
         self.waits = named.source.waits
         self._slice_s = model.spec.slice_s
         capacity = max(RING_S * SAMPLE_RATE, 4 * model.spec.slice_samples)
@@ -63,16 +70,31 @@ class MonitoredSource:
             self._dispatcher.put(Audio(self.name, self.pipeline.heard_samples, samples))
 
     def publish(self, update: Update) -> None:
+        for reading in update.readings:
+            self._publish_scores(reading)
         for change in update.changes:
             with self._dispatcher.lock:
                 if not self.ended:
-                    self._dispatcher.put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
+                    self._put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
         self._lasted_s = update.lasted_s
-        for reading in update.readings:
-            self._publish_scores(reading)
+
+    @property
+    def _may_be_dead(self) -> bool:
+        return self._may_die and (self._is_flat or self.capture.may_be_dead)
+
+    def _put(self, message: Onset | Offset | Status) -> None:
+        self._dispatcher.put(message)
+        if isinstance(message, Offset):
+            # A dead input is quiet too, which is no sign that a danger is over.
+            if message.reason == "ended" and message.label in self._urgent and self._may_be_dead:
+                message = msgspec.structs.replace(message, reason="source_lost")
+            elif message.reason == "end_of_input" and not self._live:  # nothing is left to hear
+                message = msgspec.structs.replace(message, reason="ended")
+        self._alerts.push(message)
 
     def _publish_scores(self, reading: Reading) -> None:
         levels = reading.levels_dbfs.tolist()
+        self._is_flat = levels[-1] < _FLAT_DBFS
         with self._dispatcher.lock:
             self._power_sum += sum(10 ** (level / 10) for level in levels)
             self._power_count += len(levels)
@@ -83,17 +105,17 @@ class MonitoredSource:
                     self._dispatcher.put(self._scores(reading, tags, index))
 
     def _scores(self, reading: Reading, all_tags: Floats, index: int) -> Scores:
-        columns = self.pipeline.labels
-        names = columns if LOUD in self.pipeline.rulebook.rules else columns[:-1]
         count, bands = len(reading.scores), reading.log_mel.shape[1]
         loudest = reading.log_mel.reshape(count, -1, bands)[index].max(0)
         spectrum = np.maximum.reduceat(
             loudest, np.arange(0, bands, max(1, bands // _SPECTRUM_BANDS))
         )
         scores, tags = (
-            dict(zip(names, row[index].astype(float).round(3).tolist(), strict=False))
+            dict(zip(reading.labels, row[index].astype(float).round(3).tolist(), strict=True))
             for row in (reading.scores, all_tags)
         )
+        if LOUD not in self.pipeline.rulebook.rules:
+            del scores[LOUD], tags[LOUD]
         return Scores(
             **self._builder.envelope(f"scores/{self.name}/"),
             position=round(reading.end_s - (count - 1 - index) * self._slice_s, 3),
@@ -105,23 +127,28 @@ class MonitoredSource:
 
     @property
     def state(self) -> tuple[State, str]:
-        return ("ended", "") if self.ended and not self.capture.failed else self.capture.state
+        if self.ended and not self.capture.failed:
+            return "ended", ""
+        is_stale = self._live and self.capture.waited_s > self._stale_s and self.lag_s < 1
+        if is_stale and self.capture.state[0] == "listening":
+            return "offline", "no audio arrives from it"
+        return self.capture.state
 
     @property
     def lag_s(self) -> float:
         return max(0, self.ring.clock - self.pipeline.heard_samples) / SAMPLE_RATE
 
     @property
-    def is_switched_off(self) -> bool:
-        """Whether it has urgent labels, and all of them are."""
-        rulebook = self.pipeline.rulebook
-        pauses = {rulebook.paused.get(label) for label in self._urgent if label in rulebook.rules}
-        return pauses == {"switched_off"}
+    def switched_off(self) -> list[str]:
+        """Its alarm labels that are, or else its urgent ones if all of those are."""
+        rulebook, kinds = self.pipeline.rulebook, self.pipeline.model.spec.alarm_kinds
+        urgent = [label for label in self._urgent if label in rulebook.rules]
+        off = [label for label in urgent if rulebook.paused.get(label) == "switched_off"]
+        return [label for label in off if label in kinds] or (off if off == urgent else [])
 
-    def publish_status(
-        self, problems: list[str], incidents: Sequence[Incident], snoozes_s: Mapping[str, float]
-    ) -> None:
-        """Its caller holds the dispatcher's lock. `snoozes_s` are by family."""
+    def publish_status(self) -> None:
+        """Its caller holds the dispatcher's lock."""
+        overview = self._alerts.overview
         state, detail = self.state
         if self._power_count:
             self._level_dbfs = round(10 * math.log10(self._power_sum / self._power_count), 1)
@@ -142,15 +169,17 @@ class MonitoredSource:
             urgent=self._urgent,
             paused=dict(rulebook.paused),
             lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
-            problems=problems,
-            incidents=[incident for incident in incidents if incident.source == self.name],
+            problems=overview.problems,
+            incidents=[each for each in overview.incidents if each.source == self.name],
             snoozed={
-                label: snoozes_s[family_of(label)]
-                for label in rulebook.rules
-                if family_of(label) in snoozes_s
+                label: snooze.left_s
+                for snooze in overview.snoozes
+                for label in snooze.labels
+                if self.name in snooze.sources and label in rulebook.rules
             },
+            may_be_dead=self._may_be_dead,
         )
-        self._dispatcher.put(status)
+        self._put(status)
 
     def has_stalled(self) -> bool:
         """Whether audio waits in the ring, and none has joined it since this was last called."""
@@ -167,5 +196,5 @@ class MonitoredSource:
         now_s = self.pipeline.heard_samples / SAMPLE_RATE
         with self._dispatcher.lock:
             for offset in self._builder.abandon(now_s, reason):
-                self._dispatcher.put(offset)
+                self._put(offset)
             self.ended = True

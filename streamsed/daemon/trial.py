@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsed.alerts import clock
-from streamsed.alerts.engine import Engine, State
 from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labels
 from streamsed.alerts.notices import Notice, new_id
 from streamsed.alerts.senders.base import Sender
@@ -110,7 +109,7 @@ def _try_broker(settings: MqttSettings, node: str) -> str:
 def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
     alert = resolve_alert(name, settings.config.alerts[name], settings)
     check_sources(alert, settings, sources)
-    unheard = unheard_labels(alert, settings, sources)
+    unheard = unheard_labels(alert, {source: settings.rulebook(source) for source in sources})
     # As loud as the loudest that it will send, so that Do Not Disturb is tried too.
     urgent = any(label in alert.labels for label in settings.model.spec.urgent)
     notes = ["a test was taken"]
@@ -148,9 +147,24 @@ def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool
     )
     message: Onset | Incident = onset
     if alert.sends_incidents:
-        engine = Engine(onset.run, {source: "home"}, ["test"] if urgent else [], [], State(), now)
-        engine.push(onset, now)
-        message = engine.describe(engine.incidents.state.incidents[0], "sounding", now)
+        message = Incident(
+            **{
+                name: getattr(onset, name)
+                for name in ("source", "run", "seq", "time", "onset_time")
+            },
+            id=new_id(),
+            state="sounding",
+            label=onset.label,
+            labels=[onset.label],
+            sources=[source],
+            site="home",
+            urgent=urgent,
+            event=onset.id,
+            sounding=True,
+            cut_off=False,
+            acknowledged_by=None,
+            snoozed=False,
+        )
     notice = Notice("test", message, message.id, now.steady_s, now.unix_s, urgent)
     senders = open_senders(name, alert)
     for sender in senders:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -15,13 +16,14 @@ log = logging.getLogger(__name__)
 _MAX_WAITING = 4096
 _MAX_WAITING_EVENTS = 16_384
 _MAX_WAITING_AUDIO_SAMPLES = 1 << 23
+_CLOSING_S, _LAST_CLOSING_S = 0.65, 0.3
 
 
 class OutputQueue:
     """When the output falls behind, scores and status go first, and events only much later."""
 
-    def __init__(self, output: Output, on_crash: Callable[[str, Exception], None]) -> None:
-        self.output, self._on_crash = output, on_crash
+    def __init__(self, output: Output) -> None:
+        self.output = output
         self.dropped = 0
         self._waiting: deque[Item] = deque()
         self._dropped_onsets: set[str] = set()
@@ -89,9 +91,6 @@ class OutputQueue:
         try:
             action(*arguments)
         except Exception as error:
-            if self.output.vital:
-                self._on_crash(f"thread for {self.output.name}", error)
-                return
             self._log.write(
                 logging.WARNING, f"{self.output.name} failed: {error}; detection goes on"
             )
@@ -103,13 +102,31 @@ class Dispatcher:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.queues: list[OutputQueue] = []
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
+
+    def add(self, output: Output) -> None:
+        self.queues.append(OutputQueue(output))
 
     def put(self, item: Item) -> None:
         if isinstance(item, Onset | Offset):
             self.journal.append(item)
         for output_queue in self.queues:
             output_queue.put(item)
+
+    def close(self, is_hurried: Callable[[], bool] = lambda: True) -> None:
+        for closes_last, patience_s in ((False, _CLOSING_S), (True, _LAST_CLOSING_S)):
+            closing = [each for each in self.queues if each.output.closes_last == closes_last]
+            deadline = time.monotonic() + patience_s
+            for output_queue in closing:
+                output_queue.finish()
+            for output_queue in closing:
+                # When the input simply ends, a slow reader of the results still gets them all.
+                while (
+                    not output_queue.join(deadline - time.monotonic())
+                    and output_queue.output.patient
+                    and not is_hurried()
+                ):
+                    deadline = time.monotonic() + 0.1
 
     def wants_scores(self, source: str) -> bool:
         return any(output_queue.output.wants_scores(source) for output_queue in self.queues)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from streamsed.errors import StreamsedError
-from streamsed.messages import Onset, Status
+from streamsed.messages import Onset, Overview, Status
 from streamsed.plumbing.output import Item, Output, Removed
 
 
 class Metrics(Output):
     name = "metrics"
-    takes = (Onset, Status, Removed)
+    takes = (Onset, Overview, Status, Removed)
 
     def __init__(self, host: str, port: int, dropped_messages: Callable[[], int]) -> None:
         from prometheus_client import (
@@ -53,8 +53,9 @@ class Metrics(Output):
             del self._dropped_s[item.source]
             for gauge in (self._up, self._lag, self._level, self._active):
                 gauge.remove(item.source)
-        elif isinstance(item, Status):
+        elif isinstance(item, Overview):
             self._healthy.set(not item.problems)
+        elif isinstance(item, Status):
             for label in item.labels:  # a series that began at 1 would show no increase
                 self._events.labels(item.source, label)
             self._up.labels(item.source).set(item.state == "listening")

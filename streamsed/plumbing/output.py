@@ -30,6 +30,7 @@ class Failure(NamedTuple):
     name: str  # as a sentence has it
     lasted_s: float
     cause: str
+    patience_s: float = 60.0  # before it is a problem
 
 
 class Output:
@@ -39,8 +40,7 @@ class Output:
     takes: tuple[type, ...] = ()
     tick_s: float | None = None  # how often `tick` is called, at least
     patient = False  # whether the end of the input waits for it without a deadline
-    vital = False  # whether an error in it ends the daemon
-    closing_stage = 1
+    closes_last = False
 
     def wants_scores(self, source: str) -> bool:
         return False

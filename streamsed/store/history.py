@@ -28,7 +28,7 @@ _JOURNAL_DAYS = 30
 _MAX_UNSAVED = 10_000
 # How stale these can be after a crash. Every write wears a memory card.
 _PROGRESS_INTERVAL_S, _LISTENING_INTERVAL_S = 5, 30
-_LONGEST_STATUS_PAUSE_S = 5  # after a longer one, the machine was asleep
+_LONGEST_STATUS_PAUSE_S = 8  # after a longer one, the machine was asleep
 
 
 class History(Output):
@@ -37,7 +37,7 @@ class History(Output):
     name = "history"
     takes = (Edge, Status)
     patient = True
-    closing_stage = 2  # it stores the places at which the others stop
+    closes_last = True  # it stores the places at which the others stop
 
     def __init__(
         self,
@@ -51,6 +51,7 @@ class History(Output):
         self._inode = 0
         self._unsaved: dict[str, tuple[Onset | Offset, float]] = {}
         self._listening: dict[str, Listening] = {}  # by source
+        self._positions: dict[str, float] = {}  # likewise
         self._unsaved_listening: dict[tuple[str, float], Listening] = {}
         self._pruned_at: float | None = None
         self._retry_at = float("-inf")
@@ -75,9 +76,12 @@ class History(Output):
         now, span = unix_time(status.time), self._listening.pop(status.source, None)
         wanted = sorted(status.labels.keys() - status.paused.keys())
         labels, is_listening = json.dumps(wanted), status.state == "listening" and bool(wanted)
-        if span and 0 <= now - span.ended <= _LONGEST_STATUS_PAUSE_S:
+        is_recent = span is not None and 0 <= now - span.ended <= _LONGEST_STATUS_PAUSE_S
+        # Time counts as heard only once audio for it has come.
+        if span and is_recent and status.position != self._positions.get(status.source):
             span = span._replace(ended=now)
-        goes_on = span and span.ended == now and is_listening and span.labels == labels
+        self._positions[status.source] = status.position
+        goes_on = span and is_recent and is_listening and span.labels == labels
         if span and not (goes_on and status.seq % _LISTENING_INTERVAL_S):
             self._unsaved_listening[span.source, span.started] = span
         if is_listening:

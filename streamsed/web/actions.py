@@ -20,6 +20,7 @@ from streamsed.store.reviews import Review, Verdict
 from streamsed.teaching.background import Learning
 from streamsed.teaching.examples import find_examples
 from streamsed.units import SAMPLE_RATE, Floats
+from streamsed.web.answering import BY_THE_PAGE
 from streamsed.web.preferences import Preferences
 from streamsed.web.timeline import Entry, Timeline
 
@@ -87,6 +88,8 @@ class Actions:
             start_s=start_s,
             end_s=start_s + event.duration_s,
         )
+        if verdict == "harmless":  # an answer, whether or not the review can be saved
+            self.control.alerts.acknowledge(event.id, BY_THE_PAGE)
         self.timeline.reviews.put(review, entry.audio)
 
     def undo(self, entry: Entry, _: Form) -> None:

@@ -32,7 +32,6 @@ class Pages:
     def __init__(self, actions: Actions, renderer: Renderer) -> None:
         self._actions, self._renderer, self._render = actions, renderer, renderer.page
         self._timeline, self._control = actions.timeline, actions.control
-        assert self._control.alerts
         self._answering = Answering(self._control.alerts, actions.source)
 
     def routes(self) -> list[BaseRoute]:
@@ -127,7 +126,8 @@ class Pages:
         return self._render(request, "snooze", entry=entry, snooze=self._answering.snooze_of(entry))
 
     def _acknowledge(self, request: Request) -> Response:
-        return self._renderer.open_page("acknowledge", incident=self._answering.by_key(request))
+        incident, key = self._answering.by_key(request)
+        return self._renderer.open_page("acknowledge", incident=incident, key=key)
 
     def _reviews(self, request: Request) -> Response:
         reviews = self._timeline.reviews.all()[::-1]

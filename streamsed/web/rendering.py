@@ -52,18 +52,14 @@ class Renderer:
 
     def page(self, request: Request, name: str, **own: Any) -> Response:
         control, timeline = self._actions.control, self._actions.timeline
-        assert control.alerts
-        statuses, latest = timeline.statuses.copy(), timeline.latest
         return self.open_page(
             name,
             **own,
             page=name,
             here=own_path(path_and_query(request)),
             control=control,
-            statuses=statuses,
-            problems=latest.problems if latest else [],
-            view=control.alerts.view,
-            sites=control.alerts.sites,
+            statuses=timeline.statuses.copy(),
+            overview=control.alerts.overview,
             labels=cache(self._actions.known_labels),  # it reads every review; the wall needs none
             urgent=control.settings.model.spec.urgent,
             clips=self._actions.clips,

@@ -35,14 +35,13 @@ class Timeline(Output):
     def __init__(self, history: Path | None, clips: Path, reviews: Reviews) -> None:
         self._history, self._clips, self.reviews = history, clips, reviews
         self.statuses: dict[str, Status] = {}
-        self.latest: Status | None = None
         self._recent: dict[str, Record] = {}
         self._onsets_s: dict[str, float] = {}
         self._just_ended: deque[tuple[float, Record]] = deque()
 
     def send(self, item: Item) -> None:
         if isinstance(item, Status):
-            self.statuses[item.source] = self.latest = item
+            self.statuses[item.source] = item
             for onset in item.active:
                 self._keep(onset, onset.onset + item.lasted_s.get(onset.label, 0))
         elif isinstance(item, Removed):

@@ -25,17 +25,15 @@ class Wall:
         return self._renderer.page(request, "wall", shown=self._shown(), now=now)
 
     def _shown(self) -> list[Incident]:
-        """The most pressing first. An urgent one that is answered stays while it sounds."""
-        assert self._control.alerts
-        view, settings = self._control.alerts.view, self._control.settings
+        """An urgent one that is answered stays while it sounds."""
+        overview, settings = self._control.alerts.overview, self._control.settings
         traits, named = settings.model.spec.traits, settings.named_labels()
         named |= {
             label for alert in settings.config.alerts.values() for label in alert.labels or ()
         }
-        latest = {(each.site, each.label): each for each in (*view.recent, *view.incidents)}
-        shown = [
+        return [
             incident
-            for incident in latest.values()
+            for incident in (*overview.incidents, *overview.recent)
             if not incident.snoozed
             and (incident.urgent or incident.acknowledged_by is None)
             and (
@@ -44,9 +42,3 @@ class Wall:
                 or traits.get(incident.label, Traits()).prominent
             )
         ]
-        return sorted(shown, key=_importance, reverse=True)
-
-
-def _importance(incident: Incident) -> tuple[bool, bool, bool, str]:
-    is_unanswered = incident.acknowledged_by is None
-    return is_unanswered, incident.urgent, incident.sounding, incident.onset_time

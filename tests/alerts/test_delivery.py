@@ -118,7 +118,9 @@ def test_alerts_need_no_history(processes, receiver, history):
     daemon = processes.piped_daemon(config=f"history.{history}\n" + webhook(receiver.url))
     onset = hear_alarm(daemon)
     receiver.status = 200
-    assert until(lambda: receiver.taken)[0]["id"] == onset["id"]
+    until(lambda: onset["id"] in [body["id"] for body in receiver.taken])
+    if "unwritable" in history:
+        until(lambda: any("would lose an alarm" in str(body) for body in receiver.taken))
 
 
 def test_a_lasting_alarm_is_waited_for_and_repeated(processes, receiver):

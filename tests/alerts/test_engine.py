@@ -1,114 +1,13 @@
 """Incidents, planning and retries, on a fake clock."""
 
 import json
-import zoneinfo
 
-import msgspec
 import pytest
 
-from streamsed.alerts.clock import Now
-from streamsed.alerts.engine import Engine, Recipient, State
 from streamsed.alerts.outbox import DeliveryError
-from streamsed.alerts.planning import Alert
 from streamsed.alerts.quota import Quota
-from streamsed.alerts.wording import PageUrls, letter_of
-from streamsed.config.schema import AlertSettings
-from streamsed.daemon.health import Health
-from streamsed.messages import iso_time, offset_of
-from streamsed.plumbing.output import Failure
-from testbed.daemons import onset, status
-
-UTC = zoneinfo.ZoneInfo("UTC")
-MIDNIGHT = 1_767_225_600
-SITES = {"hall": "home", "kitchen": "home", "bedroom": "home", "shed": "garden"}
-URGENT = ("alarm", "smoke_alarm", "co_alarm", "glass_break")
-PHONE, HUB = {"notify": "x"}, {"webhook": "x"}
-
-
-class Home:
-    """`sent` has each alert's letters, as (when, letter). `errors` make an alert fail."""
-
-    def __init__(self, quota=None, **alerts):
-        self.now_s, self.clock_error_s, self.count = 0.0, 0, 0
-        self.recipients = []
-        for name, settings in alerts.items():
-            labels = settings.get("labels", (*URGENT, "doorbell"))
-            alert = Alert(name, AlertSettings(**settings), labels, UTC)
-            self.recipients.append(Recipient(alert, "", 12, quota or Quota()))
-        self.sent, self.errors = {name: [] for name in alerts}, {}
-        self.tried, self.published, self.open, self.deaf = [], [], {}, set()
-        self.health = Health(SITES, 0)
-        self.engine = Engine("run", SITES, URGENT, self.recipients, State(), self.now)
-
-    @property
-    def now(self):
-        return Now(self.now_s, MIDNIGHT + self.now_s + self.clock_error_s)
-
-    def begin(self, label, source="hall", peak_dbfs=-30.0):
-        self.count += 1
-        time = iso_time(self.now.unix_s)
-        fields = {"label": label, "source": source, "time": time, "onset_time": time}
-        event = onset(id=str(self.count), onset=self.now_s, peak_dbfs=peak_dbfs, **fields)
-        self.open[source, label] = event
-        self.engine.push(event, self.now)
-
-    def end(self, reason="ended"):
-        for event in self.open.values():
-            self.engine.push(offset_of(event, self.now_s, reason), self.now)
-        self.open = {}
-
-    def sound(self, label, seconds, source="hall"):
-        self.begin(label, source)
-        self.wait(seconds)
-        self.end()
-
-    def restart(self, away_s=2):
-        state = msgspec.json.decode(self.engine.saved(self.now), type=State)
-        self.now_s, self.open = self.now_s + away_s, {}
-        self.engine = Engine("next", SITES, URGENT, self.recipients, state, self.now)
-
-    def wait(self, seconds, step_s=0.25):
-        for _ in range(round(seconds / step_s)):
-            self.now_s += step_s
-            for source in SITES:
-                active = [event for event in self.open.values() if event.source == source]
-                lasted_s = {event.label: self.now_s - event.onset for event in active}
-                state = "offline" if source in self.deaf else "listening"
-                self.health.note(
-                    source, "unplugged" if source in self.deaf else "", False, self.now_s
-                )
-                message = status(source=source, state=state, active=active, lasted_s=lasted_s)
-                self.engine.push(message, self.now)
-            failures = self.engine.failures(self.now).items()
-            failures = [Failure(f"alert {name}", *failure) for name, failure in failures]
-            self.problems = self.health.problems(failures, self.now_s)
-            messages, attempts = self.engine.step(self.problems, self.now)
-            self.published += messages
-            for attempt in attempts:
-                self.attempt(attempt)
-
-    def attempt(self, attempt):
-        name = self.recipients[attempt.recipient].alert.name
-        self.tried.append((self.now_s, attempt.notice))
-        if (error := self.errors.get(name)) == "hangs":
-            return
-        if error is None:
-            letter = letter_of(attempt.notice, attempt.waited_s, self.now.unix_s, UTC, PageUrls())
-            self.sent[name].append((self.now_s, letter))
-        self.engine.finish(attempt, error, self.now)
-
-    def acknowledge(self):
-        incidents = self.engine.incidents
-        incidents.acknowledge(incidents.state.incidents[-1], "phone")
-
-    def texts(self, name="phone"):
-        return [letter.sentence for _, letter in self.sent[name]]
-
-    def kinds(self, name="phone"):
-        return [letter.notice.kind for _, letter in self.sent[name]]
-
-    def times(self, name="phone", kind=None):
-        return [at for at, letter in self.sent[name] if kind in (None, letter.notice.kind)]
+from streamsed.messages import offset_of
+from testbed.alerting import HUB, PHONE, Home
 
 
 def test_three_rooms_and_two_labels_are_one_incident_named_after_the_loudest():
@@ -124,8 +23,9 @@ def test_three_rooms_and_two_labels_are_one_incident_named_after_the_loudest():
     home.end()
     home.wait(1)
     what = "Smoke alarm in hall (also kitchen, bedroom), 00:00"
-    assert home.texts() == [what, f"{what}: it has stopped"] and home.times()[0] <= 1
-    assert [letter.notice.is_urgent for _, letter in home.sent["phone"]] == [True, False]
+    assert home.texts() == [what, f"{what}, and still going", f"{what}: it has stopped"]
+    assert home.times()[0] <= 1
+    assert [letter.notice.is_urgent for _, letter in home.sent["phone"]] == [True, True, False]
     assert [json.loads(letter.json)["type"] for _, letter in home.sent["hub"]] == ["onset"] * 6
     assert len({message.id for message in home.published}) == 1
     assert (home.published[-1].state, home.published[-1].labels) == (
@@ -175,6 +75,7 @@ def test_an_alarm_whose_microphone_is_lost_is_not_said_to_have_stopped():
     home = Home(phone=PHONE)
     home.begin("smoke_alarm")
     home.wait(5)
+    home.deaf = {"hall"}
     home.end("source_lost")
     home.wait(25)
     assert home.texts()[1].endswith("its sound was lost, and it may go on")
@@ -193,7 +94,7 @@ def test_a_sound_under_way_is_sent_when_the_hours_begin():
     home = Home(phone=PHONE | {"hours": ["00:01-07:00"]})
     home.sound("doorbell", 2)
     home.wait(50)
-    home.sound("alarm", 20)
+    home.sound("glass_break", 20)
     assert home.times() == [60]
 
 
@@ -225,7 +126,7 @@ def test_an_answer_withdraws_an_escalation_that_could_not_be_sent_yet():
     home = Home(neighbour=PHONE | {"unacknowledged_after_s": 5})
     home.errors["neighbour"] = DeliveryError("down")
     home.sound("alarm", 10)
-    home.acknowledge()
+    home.tap_the_wall()
     home.wait(1)
     home.errors.clear()
     home.wait(60)
@@ -254,25 +155,6 @@ def test_repeats_and_escalations_go_on_after_a_restart():
     home.restart()
     home.wait(100)
     assert home.kinds() == ["first", "ended", "repeat"] and home.times("other") == [90]
-
-
-def test_a_snooze_covers_one_family_at_one_site_for_a_quarter_of_an_hour():
-    home = Home(phone=PHONE, hub=HUB)
-    home.engine.snooze("kitchen", "smoke_alarm", "the page", home.now)
-    home.restart()
-    home.sound("co_alarm", 3)
-    home.wait(5)
-    for label, source in (("alarm", "hall"), ("alarm", "shed"), ("doorbell", "hall")):
-        home.begin(label, source)
-    home.wait(900, 1)
-    for name in ("phone", "hub"):
-        sent = [(at, letter.headline) for at, letter in home.sent[name]]
-        assert [headline for at, headline in sent if at < 900] == [
-            "Alarm in shed",
-            "Doorbell in hall",
-        ]
-        assert sent[2:] == [(900, "Alarm in hall")]
-    assert home.published[0].snoozed
 
 
 def test_an_alarm_overtakes_an_attempt_that_hangs_and_a_back_off():

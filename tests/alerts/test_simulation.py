@@ -2,9 +2,12 @@
 
 import pytest
 
+from streamsed.alerts.answers import Answer
+from streamsed.alerts.incidents import IncidentState
 from streamsed.alerts.outbox import Outbox
 from streamsed.daemon import health
-from testbed.simulation import SimulatedAlerts, Violation, simulate
+from testbed.simulation.home import SimulatedAlerts, simulate
+from testbed.simulation.people import Violation
 
 HISTORIES = range(400)
 
@@ -15,9 +18,9 @@ def test_every_urgent_sound_reaches_each_alert_or_health_says_why_not():
 
 
 def test_it_catches_alerts_that_go_by_way_of_the_disk(monkeypatch):
-    send = SimulatedAlerts.send
+    push = SimulatedAlerts.push
     monkeypatch.setattr(
-        SimulatedAlerts, "send", lambda self, item: self._saver.fault or send(self, item)
+        SimulatedAlerts, "push", lambda self, item: self._saver.fault or push(self, item)
     )
     with pytest.raises(Violation, match="waited"):
         simulate(HISTORIES)
@@ -48,4 +51,16 @@ def test_it_catches_an_urgent_alert_that_is_summarised(monkeypatch):
 def test_it_catches_a_health_that_forgets_each_outage(monkeypatch):
     monkeypatch.setattr(health, "_WINDOW_S", 0)
     with pytest.raises(Violation, match="keeps dropping out"):
+        simulate(HISTORIES)
+
+
+def test_it_catches_an_answer_that_covers_other_rooms(monkeypatch):
+    monkeypatch.setattr(Answer, "shows", lambda self, room, kind: kind == self.kind)
+    with pytest.raises(Violation, match=r"nobody is being asked|waited"):
+        simulate(HISTORIES)
+
+
+def test_it_catches_a_lost_alarm_that_is_said_to_have_stopped(monkeypatch):
+    monkeypatch.setattr(IncidentState, "is_lost", False)
+    with pytest.raises(Violation, match="it has stopped"):
         simulate(HISTORIES)

@@ -175,6 +175,7 @@ def test_the_command_catches_up_after_both_sides_were_killed(processes, tmp_path
     ]
     assert (lines[3]["id"], lines[3]["reason"]) == (lines[2]["id"], "interrupted")
     assert {topic.partition("/")[0] for topic in everything.topics} == {
+        "daemon",
         "event",
         "incident",
         "scores",

@@ -12,11 +12,10 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from streamsed import messages
-from streamsed.alerts.clock import Now
-from streamsed.alerts.engine import Engine, State
 from streamsed.client.dashboard.state import DashboardState
 from streamsed.client.dashboard.view import render
-from testbed.daemons import ENVELOPE, offset, onset, status
+from testbed.alerting import Home
+from testbed.daemons import ENVELOPE, offset, onset, overview, status
 from testbed.processes import PATIENCE_S, STREAMSED, free_endpoint, until
 
 
@@ -41,15 +40,12 @@ def screen(*received, size=(80, 24), now=0.0):
 
 
 def test_it_shows_open_incidents_and_problems():
-    engine = Engine("r1", {"hall": "home", "den": "home"}, ["smoke_alarm"], [], State(), Now(0, 0))
-    for source, peak_dbfs in (("den", -50.0), ("hall", -20.0)):
-        engine.push(
-            onset(id=source, label="smoke_alarm", source=source, peak_dbfs=peak_dbfs), Now(0, 0)
-        )
-    text = screen(
-        status(incidents=engine.open_incidents(Now(1, 1)), problems=["Alert a is failing."])
-    )
-    assert "Smoke alarm in hall (also den): sounding, not acknowledged" in text
+    home = Home()
+    for source, peak_dbfs in (("kitchen", -50.0), ("hall", -20.0)):
+        home.begin("smoke_alarm", source, peak_dbfs)
+    home.wait(1)
+    text = screen(status(), overview(incidents=home.shown(), problems=["Alert a is failing."]))
+    assert "Smoke alarm in hall (also kitchen): sounding, not acknowledged" in text
     assert "Alert a is failing." in text and len(text.splitlines()) <= 24
 
 

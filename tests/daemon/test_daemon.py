@@ -11,23 +11,19 @@ import streamsed
 from streamsed.audio.conditioning import Loss
 from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.audio.sources.base import SourceLostError
-from streamsed.audio.sources.choice import NamedSource
 from streamsed.audio.sources.playback import Playback
 from streamsed.config.schema import Adjustment, Selection
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
-from streamsed.daemon.control import Control
-from streamsed.daemon.daemon import Daemon
+from streamsed.detection.frames import Slicer
 from streamsed.detection.message_builder import MessageBuilder
-from streamsed.detection.settings import gather
-from streamsed.detection.slicer import Slicer
 from streamsed.detection.tracker import Change
 from streamsed.messages import Envelope
 from streamsed.model.engines.onnx import OnnxEngine
 from streamsed.plumbing.logs import QueuedLog
 from streamsed.plumbing.output import Output
 from testbed import sounds
-from testbed.daemons import Collector, Scripted, make_daemon, running
+from testbed.daemons import Scripted, make_daemon, running
 from testbed.processes import until
 
 
@@ -67,7 +63,7 @@ def test_a_reconnection_does_not_repeat_a_knock(home):
 
     daemon, heard = make_daemon(home, door=Scripted(first, second))
     daemon.run()
-    assert [(m.type, m.label) for m in heard.items if m.type != "status"] == [
+    assert [(m.type, m.label) for m in heard.items if m.type in ("onset", "offset")] == [
         ("onset", "knock"),
         ("offset", "knock"),
     ]
@@ -149,13 +145,12 @@ def test_a_steadily_wrong_rate_is_named_but_bursts_and_outages_are_not(pace, bur
 
 def test_a_layer_of_rules_outlasts_a_reload(home, tmp_path):
     (path := tmp_path / "c.toml").write_text("rules.knock.on = 0.7")
-    applied = {}
-    settings = gather(path, labels="knock,beep")
-    control = Control(settings, ["hall", "yard"], lambda name, _, new: applied.update({name: new}))
+    sources = {"hall": Scripted(), "yard": Scripted()}
+    control = make_daemon(home, config=path, labels="knock,beep", **sources)[0].control
     control.set_layer("hall", "test", Selection(rules={"knock": Adjustment(gap_s=9)}))
     path.write_text("rules.knock.on = 0.8")
     control.reload()
-    hall, yard = applied["hall"].rules, applied["yard"].rules
+    hall, yard = control.rulebooks["hall"].rules, control.rulebooks["yard"].rules
     assert (set(hall), hall["knock"].on, hall["knock"].gap_s) == ({"knock", "beep"}, 0.8, 9)
     assert yard["knock"].on == 0.8 and yard["knock"].gap_s < 9
 
@@ -205,7 +200,7 @@ def test_audio_that_never_arrives_is_logged_with_both_of_its_causes(home, caplog
 
 @pytest.mark.parametrize(
     ("part", "method", "name"),
-    [(Slicer, "push_together", "feature"), (OnnxEngine, "step", "inference")],
+    [(Slicer, "push", "feature"), (OnnxEngine, "step", "inference")],
 )
 def test_a_crashed_worker_ends_the_daemon_and_its_events(home, monkeypatch, part, method, name):
     def connection(_stop):
@@ -258,7 +253,7 @@ def test_retries_back_off_and_log_once(home, caplog):
     daemon, _ = make_daemon(home, hall=Scripted(*[refused] * 9, waits=False))
     with caplog.at_level(logging.INFO):
         daemon._sources["hall"].capture.run(Stop())
-    daemon.close_outputs()
+    daemon._dispatcher.close()
     assert waits == [
         0.25,
         0.5,
@@ -300,21 +295,22 @@ def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
 def test_a_sound_under_way_is_reported_when_its_hours_begin(home, tmp_path, monkeypatch):
     (path := tmp_path / "c.toml").write_text(
         'timezone = "Asia/Tokyo"\nlabels = ["smoke_alarm"]\n'
-        'rules.smoke_alarm.hours = ["19:00-07:00"]'
+        'rules.co_alarm.enabled = false\nrules.smoke_alarm.hours = ["19:00-07:00"]'
     )
     now = [datetime.fromisoformat("2026-01-02T18:59+09:00").timestamp()]
     monkeypatch.setattr(time, "time", lambda: now[0])
 
     def connection(_stop):
         for paused in ({"smoke_alarm": "outside_hours"}, {}, {"smoke_alarm": "outside_hours"}):
-            until(lambda paused=paused: heard.items and heard.of("status")[-1].paused == paused)
+            until(
+                lambda paused=paused: heard.of("status") and heard.of("status")[-1].paused == paused
+            )
             position = heard.of("status")[-1].position
             yield sounds.endless_alarm(4)
             until(lambda position=position: heard.of("status")[-1].position >= position + 4)
             now[0] += 7 * 3600
 
-    daemon = Daemon(gather(path), [NamedSource("cot", Scripted(connection))])
-    daemon.add_output(heard := Collector())
+    daemon, heard = make_daemon(home, config=path, cot=Scripted(connection))
     daemon.run()
     (offset,) = heard.of("offset")
     assert (round(offset.onset), round(offset.offset), offset.reason) == (4, 8, "disabled")

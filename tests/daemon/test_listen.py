@@ -158,7 +158,7 @@ def test_sighup_reloads_rules_and_refuses_bad_ones(processes, tmp_path):
         '[sources.hall]\nlabels = ["smoke_alarm"]\nrules.smoke_alarm.on = 0.6\n'
     )
     daemon.send_signal(signal.SIGHUP)
-    daemon.watcher.wait(labels={"smoke_alarm": 0.6})
+    daemon.watcher.wait(labels={"smoke_alarm": 0.6, "co_alarm": 0.5})
     (tmp_path / "config.toml").write_text("[rules.smoke_alram]\non = 0.9\n")
     daemon.send_signal(signal.SIGHUP)
     until(
@@ -170,7 +170,7 @@ def test_sighup_reloads_rules_and_refuses_bad_ones(processes, tmp_path):
     daemon.feed(sounds.pcm(sounds.alarm_scene()))
     daemon.watcher.wait(type="offset", **ALARM)
     status = daemon.watcher.next(type="status")
-    assert (status["labels"], status["dropped_s"]) == ({"smoke_alarm": 0.6}, 0)
+    assert (status["labels"], status["dropped_s"]) == ({"smoke_alarm": 0.6, "co_alarm": 0.5}, 0)
 
 
 def test_a_threshold_from_another_model_is_warned_of(processes):

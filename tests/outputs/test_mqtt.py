@@ -10,6 +10,7 @@ from streamsed.config.schema import MqttSettings
 from streamsed.outputs.mqtt.connection import default_node
 from streamsed.outputs.mqtt.output import Mqtt
 from streamsed.outputs.mqtt.topics import slug
+from streamsed.plumbing.output import Failure
 from streamsed.store.journal import Journal
 from testbed import sounds
 from testbed.daemons import Scripted, backdate_journal, make_daemon, running
@@ -46,8 +47,7 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
     becomes(client, DAEMON, "online")
     entities = configs(client)
     assert sorted(topic.split("/")[1] for topic in entities) == [
-        "binary_sensor",
-        "binary_sensor",
+        *["binary_sensor"] * 3,  # co_alarm comes with smoke_alarm
         "event",
         "sensor",
         "sensor",
@@ -56,7 +56,7 @@ def test_home_assistant_discovers_a_source_and_follows_an_event(processes, broke
         re.fullmatch(r"homeassistant/\w+/[a-zA-Z0-9_-]+/[a-zA-Z0-9_-]+/config", topic)
         for topic in entities
     )
-    assert len({entity["unique_id"] for entity in entities.values()}) == 5
+    assert len({entity["unique_id"] for entity in entities.values()}) == 6
     sensor = entities["homeassistant/binary_sensor/streamsed_attic__hall/smoke_alarm/config"]
     assert (sensor["state_topic"], sensor["availability_mode"], client.latest[ALARM]) == (
         ALARM,
@@ -99,7 +99,7 @@ def test_a_killed_daemon_leaves_its_will_and_the_next_clears_its_state(processes
     becomes(client, DAEMON, "online")
     assert client.latest[ALARM] == "OFF"
     becomes(client, "streamsed/attic/hall/speech/state", "")
-    until(lambda: len(configs(client)) == 4 + 4)  # its dropped labels go, and the neighbour's stay
+    until(lambda: len(configs(client)) == 5 + 4)  # its dropped labels go, and the neighbour's stay
     assert client.latest[f"streamsed/{default_node(neighbour.endpoint)}/availability"] == "online"
 
 
@@ -204,7 +204,7 @@ def test_an_incident_is_on_until_its_button_is_pressed(processes, broker, receiv
 def test_a_broker_is_failing_until_it_passes_our_messages_on(
     broker, home, tmp_path, monkeypatch, rights
 ):
-    monkeypatch.setattr("streamsed.daemon.health.FAILING_S", 0)
+    monkeypatch.setattr(Failure.__new__, "__defaults__", (0,))  # its patience
     if rights:
         (tmp_path / "acl").write_text(f"topic {rights} #\n")
         broker.start(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}")
@@ -252,7 +252,7 @@ def test_switches_end_events_keep_entities_and_outlast_reloads_and_restarts(proc
     client.publish(f"{hall}/switch/set", "OFF")
     daemon.watcher.wait(paused=dict.fromkeys(normal, "switched_off"))
     assert (
-        "Every urgent sound in hall is switched off"
+        "Switched off in hall: alarm, smoke alarm, carbon monoxide alarm."
         in run("status", daemon.endpoint, code=1).stdout
     )
     for topic in ("switch", "smoke_alarm/switch"):

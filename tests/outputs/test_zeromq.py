@@ -209,7 +209,7 @@ def test_a_stalled_output_loses_whole_events_only():
         (messages.Envelope,),
         lambda item: released.wait() and received.append(item),
     )
-    output_queue, begin, end = OutputQueue(output, print), onset(), offset()
+    output_queue, begin, end = OutputQueue(output), onset(), offset()
     for number in range(10_000):
         for message in (begin, end):
             output_queue.put(msgspec.structs.replace(message, id=str(number)))

@@ -197,7 +197,13 @@ def test_a_migration_that_fails_midway_changes_nothing(tmp_path, monkeypatch):
 def test_no_events_differs_from_not_listening():
     began = time.time() // 1 - 500
     states = ["listening"] * 61 + ["offline"] * 100 + ["listening"] * 31 + ["ended"]
-    store(*(status(state=state, seq=n, time=iso_time(began + n)) for n, state in enumerate(states)))
+    states[-1:] = ["listening"] * 6 + ["offline"]  # as while a decoder has stopped
+    store(
+        *(
+            status(state=state, seq=n, time=iso_time(began + n), position=min(n, 192))
+            for n, state in enumerate(states)
+        )
+    )
     spans = json_lines(run("history", "--listening", "--format", "jsonl").stdout)
     assert [[unix_time(span[end]) - began for end in ("from", "to")] for span in spans] == [
         [0, 61],

@@ -20,7 +20,7 @@ from streamsed.client.subscriber import Subscriber
 from streamsed.messages import Page
 from streamsed.plumbing.urls import redacted
 
-TOPICS = ("event/", "status/", "scores/")
+TOPICS = ("daemon/", "event/", "status/", "scores/")
 
 _FRAME_S = 0.16
 

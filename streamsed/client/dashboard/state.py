@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from streamsed.messages import Incident, Message, Offset, Onset, Scores, Status
+from streamsed.messages import Incident, Message, Offset, Onset, Overview, Scores, Status
 
 QUIET_S = 3.0
 
@@ -72,25 +72,26 @@ class DashboardState:
         self.sources: dict[tuple[str, str], SourceView] = {}
         self.recent: deque[Offset] = deque(maxlen=_RECENT_EVENTS)
         self.notice = ""
-        self.problems: dict[str, list[str]] = {}  # by endpoint
+        self.overviews: dict[str, Overview] = {}  # by endpoint
 
     @property
     def unheard_endpoints(self) -> list[str]:
-        heard = {endpoint for endpoint, _ in self.sources}
+        heard = {endpoint for endpoint, _ in self.sources} | self.overviews.keys()
         return [endpoint for endpoint in self.endpoints if endpoint not in heard]
 
     @property
     def incidents(self) -> list[Incident]:
-        """The open ones, urgent ones first."""
-        statuses = [view.status for view in self.sources.values() if view.status]
-        by_id = {incident.id: incident for status in statuses for incident in status.incidents}
-        return sorted(
-            by_id.values(), key=lambda incident: (not incident.urgent, incident.onset_time)
-        )
+        return [each for overview in self.overviews.values() for each in overview.incidents]
+
+    @property
+    def problems(self) -> list[str]:
+        return [each for overview in self.overviews.values() for each in overview.problems]
 
     def update(self, endpoint: str, message: Message, now: float) -> None:
         key = endpoint, message.source
-        if isinstance(message, Incident):  # the next status has it
+        if isinstance(message, Overview):
+            self.overviews[endpoint] = message
+        if isinstance(message, Incident | Overview):
             return
         if isinstance(message, Offset):
             self.recent.appendleft(message)
@@ -105,7 +106,6 @@ class DashboardState:
         view = self.sources[key]
         if isinstance(message, Status):
             view.status, view.status_at = message, now
-            self.problems[endpoint] = message.problems
         elif isinstance(message, Scores):
             view.slices.append(message)
             view.scores_at = now

@@ -53,16 +53,16 @@ def _banners(state: DashboardState, width: int) -> list[Segment]:
         f"Waiting for a daemon at {endpoint}. Start one with: streamsed listen"
         for endpoint in state.unheard_endpoints
     ]
-    warnings += [problem for problems in state.problems.values() for problem in problems]
+    warnings += state.problems
     return [
         *(_incident_line(incident, width) for incident in urgent),
         *(cell(f" {warning}", width, WARNING) for warning in warnings),
-        *(_incident_line(incident, width) for incident in state.incidents[len(urgent) :]),
+        *(_incident_line(incident, width) for incident in state.incidents if not incident.urgent),
     ]
 
 
 def _incident_line(incident: Incident, width: int) -> Segment:
-    facts = ["sounding" if incident.sounding else "stopped"]
+    facts = ["sounding" if incident.sounding else "sound lost" if incident.cut_off else "stopped"]
     if incident.snoozed:
         facts.append("snoozed")
     elif incident.acknowledged_by:

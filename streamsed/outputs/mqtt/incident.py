@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 import streamsed
-from streamsed.messages import Incident, Status
+from streamsed.messages import Incident, Overview
 from streamsed.outputs.mqtt.topics import device_prefix, slug
 from streamsed.plumbing.names import sound_in_rooms
 
-_NONE = {"id": None, "state": None, "urgent": False, "text": ""}
+_NONE = {"id": None, "question": None, "state": None, "urgent": False, "text": ""}
 
 
 class DaemonEntities:
@@ -19,34 +19,24 @@ class DaemonEntities:
         # No source's slug has a hyphen without a checksum, so these are never a source's topics.
         self._incident, self._health = f"{root}/open-incident", f"{root}/health-state"
         self.acknowledge = f"{self._incident}/acknowledge"
-        self._open: dict[str, Incident] = {}
+        self._incident_shown: Incident | None = None
         self._problems: list[str] = []
 
-    def push(self, message: Incident | Status) -> bool:
-        """Returns whether `states` may have changed."""
-        before = self._open.copy(), self._problems
-        if isinstance(message, Status):
-            self._problems = message.problems
-            self._open = {key: i for key, i in self._open.items() if i.source != message.source}
-        for incident in message.incidents if isinstance(message, Status) else [message]:
-            self._open.pop(incident.id, None)
-            is_open = incident.sounding or incident.urgent or isinstance(message, Status)
-            if is_open and incident.acknowledged_by is None and not incident.snoozed:
-                self._open[incident.id] = msgspec.structs.replace(incident, time="", seq=0)
-        return before != (self._open, self._problems)
+    def push(self, overview: Overview) -> None:
+        unanswered = (each for each in overview.incidents if each.acknowledged_by is None)
+        self._incident_shown, self._problems = next(unanswered, None), overview.problems
 
-    def pressed(self, payload: str) -> list[str]:
-        """The incidents that a command answers: the one that it names, or else all urgent ones."""
-        if payload != "PRESS":
-            # Home Assistant's templates would take some ids for numbers, so a word may come first.
-            return [payload.strip().rpartition("_")[2]]
-        urgent = [incident.id for incident in self._open.values() if incident.urgent]
-        return urgent or list(self._open)
+    def pressed(self, payload: str) -> str:
+        """What a command answers: the question or incident that it names, or else the one shown."""
+        if payload == "PRESS":
+            return self._incident_shown.question if self._incident_shown else ""
+        # Home Assistant's templates would take some ids for numbers, so a word may come first.
+        return payload.strip().rpartition("_")[2]
 
     def states(self) -> dict[str, str]:
-        """Payloads, by their topics. An urgent incident comes before a newer lesser one."""
+        """Payloads, by their topics."""
         attributes: dict[str, Any] = _NONE
-        if incident := max(self._open.values(), key=_importance, default=None):
+        if incident := self._incident_shown:
             attributes = msgspec.to_builtins(incident)
             attributes["text"] = sound_in_rooms(incident.label, incident.sources)
             for name in ("type", "v", "run", "seq", "time", "late"):
@@ -99,7 +89,3 @@ class DaemonEntities:
             }
             for component, key, own in entities
         }
-
-
-def _importance(incident: Incident) -> tuple[bool, bool, str]:
-    return incident.urgent, incident.sounding, incident.onset_time

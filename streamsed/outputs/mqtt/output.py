@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from streamsed.config.schema import MqttSettings
-from streamsed.messages import Edge, Incident, Offset, Onset, Status
+from streamsed.messages import Edge, Offset, Onset, Overview, Status
 from streamsed.model.folder import Traits
 from streamsed.outputs.mqtt.connection import MqttConnection, Received
 from streamsed.outputs.mqtt.events import EventSender, details
@@ -33,7 +33,7 @@ class Mqtt(Output):
     """Keeps what should be retained, and sends it again whenever the broker may have lost it."""
 
     name = "MQTT"
-    takes = (Edge, Incident, Status, Removed)
+    takes = (Edge, Overview, Status, Removed)
     tick_s = 0.5
 
     def __init__(
@@ -110,9 +110,8 @@ class Mqtt(Output):
         )
 
     def send(self, item: Item) -> None:
-        if isinstance(item, Incident) and self._traits.get(item.label, Traits()).everyday:
-            return
-        if isinstance(item, Incident | Status) and self._own.push(item):
+        if isinstance(item, Overview):
+            self._own.push(item)
             for topic, payload in self._own.states().items():
                 self._retain(topic, payload)
         if isinstance(item, Removed):
@@ -177,8 +176,7 @@ class Mqtt(Output):
             # What a dropped label or source left behind, or a command that is not for now.
             self._connection.publish(topic, "", retain=True)
         elif topic == self._own.acknowledge and self._settings.control and not retained:
-            for incident in self._own.pressed(payload.decode(errors="replace")):
-                self._acknowledge(incident, "Home Assistant")
+            self._acknowledge(self._own.pressed(payload.decode(errors="replace")), "Home Assistant")
         elif topic.endswith("/set") and not retained:
             self._obey(topic, payload.decode(errors="replace"))
         return False

@@ -23,7 +23,7 @@ from streamsed.store.journal import Journal
 log = logging.getLogger(__name__)
 
 # To subscribe to everything is to subscribe to these, and not to other subscribers' pages.
-_EVERYTHING = (b"e", b"i", b"s")
+_EVERYTHING = (b"d", b"e", b"i", b"s")
 _TICK_S, _CATCH_UP_TICK_S = 0.5, 0.05
 _MAX_TOPIC_BYTES = 1024
 _MAX_SUBSCRIPTIONS = 4096

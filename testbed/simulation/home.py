@@ -1,51 +1,47 @@
 """A home whose every part fails at random, on a fake clock. The alerts and the health are real.
 
-Its one invariant: every urgent sound reaches each alert at urgent priority, or health says why not.
+It holds them to what `people` expect. And every urgent sound must reach each alert at urgent
+priority, or health must say why not.
 """
 
 import heapq
 import itertools
+import json
 import random
+import threading
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
-import msgspec
-
 from streamsed.alerts import clock
-from streamsed.alerts.engine import Engine, Recipient, State
-from streamsed.alerts.incidents import family_of, rank_of
+from streamsed.alerts.engine import Engine, Recipient
 from streamsed.alerts.outbox import DeliveryError
-from streamsed.alerts.output import Alerts
 from streamsed.alerts.planning import Alert
 from streamsed.alerts.senders.base import Sender
+from streamsed.alerts.service import Alerts
+from streamsed.alerts.storage import decode_state
 from streamsed.alerts.wording import PageUrls, letter_of
 from streamsed.config.schema import AlertSettings
 from streamsed.daemon.health import Health
-from streamsed.messages import Incident, Onset, iso_time, offset_of
-from testbed.daemons import onset, status
+from streamsed.messages import Onset, iso_time, offset_of
+from testbed.daemons import onset, spec_of, status
+from testbed.simulation.people import ALARMS, Message, People, Violation
 
 SITES = {"hall": "home", "kitchen": "home", "shed": "garden"}
-URGENT = ("alarm", "smoke_alarm", "co_alarm", "glass_break")
+URGENT = (*ALARMS, "glass_break")
 LABELS = (*URGENT, "doorbell", "dog_bark")
-ALERTS = [
-    Alert(name, AlertSettings(max_age_s=100, **settings), LABELS, None)
-    for name, settings in {
-        "phone": {"notify": "x", "until_acknowledged": True},
-        "hub": {"webhook": "x"},
-    }.items()
-]
+READERS = {
+    "phone": AlertSettings(notify="x", until_acknowledged=True, max_age_s=100),
+    "hub": AlertSettings(webhook="x", max_age_s=100),
+    "neighbour": AlertSettings(notify="x", unacknowledged_after_s=40, max_age_s=100),
+}
 
 _LENGTH_S, _HEALING_S = 240, 100
 _DEADLINE_S = 12  # after which an attempt counts as failed
 _PROMPT_S = 1.0  # from an onset to the attempt, if its receiver works
 _LOUD_S = 90  # by when health must name a receiver that fails
 _LONGEST_GAP_S = 52  # within one incident: a restart, and then the time to hear it again
-
-
-class Violation(AssertionError):
-    pass
 
 
 class Duty(NamedTuple):
@@ -67,8 +63,15 @@ class Disk:
         self.is_stale = self.fault is not None
         self.content = self.content if self.fault else content
 
-    def read(self):
-        return msgspec.json.decode(self.content, type=State) if self.content else State()
+    def failures(self):
+        return []
+
+    def close(self, timeout_s):
+        pass
+
+
+class Receiver(Sender):
+    deadline_s = _DEADLINE_S - 2
 
 
 class SimulatedAlerts(Alerts):
@@ -79,7 +82,7 @@ class SimulatedAlerts(Alerts):
     def _start(self, attempt):
         self.home.receive(self, attempt)
 
-    def _log_failures(self, failures):
+    def _log_failures(self):
         pass
 
 
@@ -88,10 +91,12 @@ class Home:
         self.rng, self.counts = random.Random(seed), Counter()
         self.now_s, self.boot_s, self.clock_error_s = 0.0, -1000.0, 0.0
         self._agenda, self._order = [], itertools.count()
-        self.disk, self.alerts, self.problems = Disk(), None, []
-        self.faults = {alert.name: None for alert in ALERTS}
+        self.disk, self.alerts, self.problems, self.is_leaving = Disk(), None, [], False
+        self.faults = dict.fromkeys(READERS)
         self.working_since_s = dict.fromkeys(self.faults, -1000.0)
-        self.deaf, self.snoozes, self.is_off = set(), {}, set()
+        self.deaf, self.is_off, self.people = set(), set(), People()
+        self.names = {reader: reader for reader in READERS}  # of their alerts
+        self.heard = {}  # by room and label: since when. It goes on while that cannot be heard
         self.lost, self.ever_faulty = {source: [] for source in SITES}, set()
         self.sounds, self.open, self.chains = Counter(), {}, {}
         self.duties, self.delivered, self.deafness_told = [], [], set()
@@ -106,8 +111,8 @@ class Home:
         self.start()
         self.draw()
         self.at(_LENGTH_S, self.heal)
-        while self.now_s < _LENGTH_S + _HEALING_S and (self._agenda or self.duties):
-            next_s = self.now_s + (5 if self.duties or self.deaf else 30)
+        while self._agenda or (self.duties and self.now_s < _LENGTH_S + _HEALING_S):
+            next_s = self.now_s + (5 if self.duties or self.deaf or self.heard else 30)
             self.now_s = min(next_s, self._agenda[0][0]) if self._agenda else next_s
             while self._agenda and self._agenda[0][0] <= self.now_s:
                 heapq.heappop(self._agenda)[2]()
@@ -121,11 +126,11 @@ class Home:
         rng = self.rng
         troubles = [self.gap, self.outage, self.flapping, self.bad_receiver, self.bad_receiver]
         troubles += [self.bad_disk, self.clock_step, self.reload, self.snooze, self.kill]
-        troubles += [self.answer, self.flood]
-        for trouble in rng.choices(troubles, k=rng.randint(1, 5)):
-            self.at(rng.uniform(0, 120), trouble, rng.choice(list(SITES)))
+        troubles += [self.answer] * 4 + [self.replay, self.rename, self.stop, self.flood]
+        for trouble in rng.choices(troubles, k=rng.randint(1, 8)):
+            self.at(rng.uniform(0, 180), trouble, rng.choice(list(SITES)))
         for _ in range(rng.randint(1, 3)):
-            start_s, length_s = rng.uniform(0, 180), rng.choice([2, 10, 50])
+            start_s, length_s = rng.uniform(0, 180), rng.choice([2, 10, 50, 120] * 3 + [450])
             label = rng.choice(LABELS)
             for source in rng.sample(list(SITES), rng.choice([1, 1, 2])):
                 self.at(start_s + rng.uniform(0, 1.5), self.sound, source, label, 1)
@@ -136,6 +141,8 @@ class Home:
         if change > 0 and label in URGENT:
             self.counts["urgent sounds"] += 1
             self.at(self.now_s + 0.1, self.check_heard, source, label)
+        if not self.sounds[source, label]:
+            self.heard.pop((source, label), None)
         self.hear("ended")
 
     def hear(self, reason):
@@ -143,31 +150,34 @@ class Home:
         heard = {key for key, count in self.sounds.items() if count > 0 and self.hears(*key)}
         for source, label in sorted(self.open.keys() - heard):
             began, since_s = self.open.pop((source, label))
-            kind = SITES[source], family_of(label)
+            kind = SITES[source], _family(label)
             pause_s = 1.0 if reason in ("ended", "disabled") else _LONGEST_GAP_S
             self.chains[kind][1] = max(self.chains[kind][1], self.now_s + pause_s)
             if self.alerts:
-                self.alerts.send(offset_of(began, self.now_s - since_s, reason))
+                self.alerts.push(offset_of(began, self.now_s - since_s, reason))
         for source, label in sorted(heard - self.open.keys()):
             self.begin(source, label)
 
     def hears(self, source, label):
-        is_off = source in self.is_off and label in URGENT
+        is_off = self.is_leaving or (source in self.is_off and label in URGENT)
         return self.alerts is not None and source not in self.deaf and not is_off
 
     def begin(self, source, label):
-        time, kind = iso_time(self.now().unix_s), (SITES[source], family_of(label))
+        time, kind = iso_time(self.now().unix_s), (SITES[source], _family(label))
         event = onset(
             id=f"{self.rng.getrandbits(64):016x}",
             **{"source": source, "label": label, "onset": 0.0, "time": time, "onset_time": time},
         )
-        goes_on = any((SITES[s], family_of(other)) == kind for s, other in self.open)
+        goes_on = any((SITES[s], _family(other)) == kind for s, other in self.open)
         if not goes_on and self.now_s > self.chains.get(kind, [0, -1])[1]:
             self.chains[kind] = [self.now_s, self.now_s]
         self.open[source, label] = event, self.now_s
-        self.alerts.send(event)
-        if label in URGENT and self.snoozes.get(kind, 0) <= self.now_s:
-            self.duties += [Duty(a.name, event, self.now_s, self.chains[kind][0]) for a in ALERTS]
+        self.alerts.push(event)
+        if label in ALARMS:
+            self.heard.setdefault((source, label), self.now_s)
+        if label in URGENT:
+            duty = Duty("hub", event, self.now_s, self.chains[kind][0])
+            self.duties += [duty, duty._replace(alert="phone")]
             self.at(self.now_s + 0.8, lambda: None)  # the daemon ticks quickly while it waits
 
     def gap(self, source):
@@ -214,17 +224,55 @@ class Home:
         self.is_off ^= {source}
         self.hear("disabled")
 
-    def snooze(self, source):
-        if self.alerts:
-            label = self.rng.choice(LABELS)
-            self.alerts.snooze(source, label, "the page")
-            kind = SITES[source], family_of(label)
-            self.snoozes[kind] = self.now_s + self.alerts.snooze_s(kind[1])
-            self.duties = [duty for duty in self.duties if _kind(duty.onset) != kind]
+    def on_the_wall(self):
+        return [
+            Message(self.now_s, "wall", each.label, each.sources, "", each.question)
+            for each in (self.alerts.overview.incidents if self.alerts else ())
+        ]
+
+    def snooze(self, _):
+        for message in self.on_the_wall()[:1]:
+            self.people.snooze(message, self.now_s)
+            self.alerts.snooze(self.alerts.question(message.button, "", ""), "the page")
 
     def answer(self, _):
-        for incident in self.alerts.view.incidents if self.alerts else ():
-            self.alerts.acknowledge(incident.id, "the page")
+        """On the wall, or in any notification, however old."""
+        asking = [each for each in self.people.messages if each.button] + self.on_the_wall()[:1]
+        if asking and self.alerts:
+            message = self.rng.choice([asking[-1], self.rng.choice(asking)])
+            self.people.press(message, self.now_s)
+            self.send_press(message.button)
+            self.counts["answers"] += 1
+
+    def replay(self, _):
+        """The server keeps each press, and sends it again whenever the daemon asks."""
+        for button in self.people.pressed if self.alerts and not self.disk.is_stale else ():
+            self.send_press(button)
+        if self.heard:
+            self.at(self.now_s + 20, self.replay, None)
+
+    def send_press(self, button):
+        self.alerts.use_key(button) or self.alerts.acknowledge(button, "the page")
+
+    def rename(self, _):
+        """With a reload, or before the next start."""
+        self.names[self.rng.choice(["phone", "neighbour"])] += "_new"
+        if self.alerts:
+            self.alerts.set_recipients(self.recipients())
+
+    def recipients(self):
+        return [
+            Recipient(Alert(self.names[reader], settings, LABELS, None), Receiver())
+            for reader, settings in READERS.items()
+        ]
+
+    def stop(self, source):
+        if self.alerts:
+            alerts, self.is_leaving = self.alerts, True
+            self.hear("shutdown")
+            alerts.leave()
+            self.is_leaving = False
+            self.kill(source)
 
     def flood(self, source):
         for _ in range(self.rng.choice([5] * 19 + [210])):
@@ -236,7 +284,7 @@ class Home:
     def kill(self, _):
         if not self.alerts:
             return
-        self.beat()
+        self.alerts.tick()
         self.alerts = None
         self.hear("interrupted")
         self.at(self.now_s + self.rng.choice([2, 60]), self.start, self.rng.random() < 0.3)
@@ -244,19 +292,20 @@ class Home:
     def start(self, after_reboot=False):
         if self.disk.is_stale:  # with the daemon and its disk both gone, nothing can know of them
             self.counts["lost with both the daemon and its disk"] += len(self.duties)
-            self.duties = []
+            self.duties, self.people.pressed = [], []
+            self.heard.clear()
         if after_reboot:
             self.boot_s = self.now_s - 20
-        senders = [(alert, Sender()) for alert in ALERTS]
-        recipients = [Recipient(alert, "", _DEADLINE_S, each.quota) for alert, each in senders]
-        engine = Engine("run", SITES, URGENT, recipients, self.disk.read(), self.now())
         self.health, self.started_s = Health(SITES, self.now().steady_s), self.now_s
-        self.alerts = SimulatedAlerts(
-            engine, senders, lambda: self.problems, lambda _: None, PageUrls(), self.disk, ()
-        )
-        self.alerts.home, self.states = self, {}
+        self.alerts = self.open_alerts()
+        self.alerts.home = self
         self.hear("interrupted")
         self.beat()
+
+    def open_alerts(self):
+        state = decode_state(self.disk.content, SITES)
+        engine = Engine("run", SITES, spec_of(LABELS, URGENT), self.recipients(), state, self.now())
+        return SimulatedAlerts(engine, lambda _: None, threading.RLock(), PageUrls(), self.disk)
 
     def heal(self):
         for name in self.faults:
@@ -271,30 +320,50 @@ class Home:
         for source in SITES:
             state = "offline" if source in self.deaf else "listening"
             cause = "it is offline" if source in self.deaf else ""
-            self.health.note(source, cause, source in self.is_off, now_s)
-            if self.states.get(source) != state:
-                self.states[source] = state
-                self.alerts.send(status(source=source, state=state, detail=cause))
-        self.alerts.tick()
-        self.problems = self.health.problems(self.alerts.failures(), now_s)
+            off = URGENT if source in self.is_off else ()
+            self.health.note(source, cause, off, now_s)
+            fields = {"labels": dict.fromkeys(LABELS, 0.5), "paused": dict.fromkeys(off, "off")}
+            fields["active"] = [event for event, _ in self.open.values() if event.source == source]
+            self.alerts.push(status(source=source, state=state, detail=cause, **fields))
+        self.report(now_s)
         self.check_duties()
+        if self.faults["phone"] in (None, "hangs on the lesser"):
+            # A receiver that has failed is tried again after a pause, and one notice at a time.
+            reachable_s = max(self.started_s, self.working_since_s["phone"] + 30)
+            for (room, label), (_, since_s) in self.open.items():
+                if label in ALARMS:
+                    began_s = self.heard.get((room, label), since_s)
+                    self.people.check_asked(room, label, began_s, since_s, reachable_s, self.now_s)
+
+    def report(self, now_s):
+        self.problems = self.health.problems(self.alerts.failures(), now_s)
+        self.alerts.report(self.problems)
 
     def receive(self, alerts, attempt):
-        name, notice = ALERTS[attempt.recipient].name, attempt.notice
-        fault = self.faults[name]
+        self.take(attempt.recipient.alert.name, attempt, alerts._engine.finish)
+
+    def take(self, alert, attempt, finish):
+        reader, notice = alert.partition("_")[0], attempt.notice
+        fault, error = self.faults[reader], None
         if fault == "slow" or (fault == "hangs on the lesser" and not notice.is_urgent):
             return
-        error = None
         if fault in ("down", "refusing"):
             error = DeliveryError(f"it is {fault}", refused=fault == "refusing")
-        elif notice.is_urgent:
-            self.delivered.append((name, notice.message, self.now_s))
-        elif notice.kind == "health":
-            text = letter_of(notice, 0, 0, None, PageUrls()).sentence
-            self.deafness_told |= {(name, each) for each in SITES if f"Cannot hear {each}" in text}
-        alerts._engine.finish(attempt, error, self.now())
-        if not error:
+        else:
+            self.read(reader, letter_of(notice, 0, 0, None, PageUrls("page")))
             self.at(self.now_s, lambda: None)
+        finish(attempt, error, self.now())
+
+    def read(self, reader, letter):
+        fields, text = json.loads(letter.json), letter.sentence
+        self.deafness_told |= {(reader, each) for each in SITES if f"Cannot hear {each}" in text}
+        if letter.notice.is_urgent:
+            self.delivered.append((reader, fields, self.now_s))
+        if fields["type"] == "incident":
+            button = fields["acknowledge"].rpartition("/")[2] if letter.notice.asks_answer else ""
+            message = Message(self.now_s, reader, fields["label"], fields["sources"], text, button)
+            sounding = [key for key, since_s in self.heard.items() if since_s < self.now_s - 1]
+            self.people.receive(message, sounding)
 
     # The invariant.
 
@@ -325,26 +394,36 @@ class Home:
             if any(_fulfils(duty, *delivery) for delivery in self.delivered):
                 self.counts["delivered"] += 1
                 continue
+            if any(_is_answer_to(duty, answer) for answer in self.people.answers):
+                self.counts["answered before it was delivered"] += 1
+                continue
             owed.append(duty)
             waited_s = self.now_s - max(duty.since_s, self.started_s)
             is_broken = self.faults[duty.alert] not in (None, "hangs on the lesser")
             has_worked = not is_broken and self.working_since_s[duty.alert] < duty.chain_s - 30
             if has_worked and waited_s > _PROMPT_S:
                 raise Violation(f"{duty.onset.label} waited {waited_s:.0f} s for {duty.alert}")
-            if waited_s > _LOUD_S and f"alert {duty.alert}" not in [p.key for p in self.problems]:
+            if waited_s > _LOUD_S and not any(duty.alert in each.key for each in self.problems):
                 raise Violation(f"{duty.alert} has failed for long, and health says nothing")
         self.duties = owed
 
 
-def _kind(message):
-    return SITES[message.source], family_of(message.label)
+def _family(label):
+    return "alarm" if label in ALARMS else label
 
 
-def _fulfils(duty, alert, message, time_s):
-    if alert != duty.alert or not isinstance(message, Incident):
-        return alert == duty.alert and message.id == duty.onset.id
-    is_as_grave = rank_of(message.label) >= rank_of(duty.onset.label)
-    return _kind(message) == _kind(duty.onset) and is_as_grave and time_s >= duty.chain_s
+def _fulfils(duty, reader, fields, time_s):
+    if reader != duty.alert or fields["type"] != "incident":
+        return reader == duty.alert and fields["id"] == duty.onset.id
+    label, is_there = duty.onset.label, fields["site"] == SITES[duty.onset.source]
+    is_shown = fields["label"] == label or (label == "alarm" and fields["label"] in ALARMS)
+    return is_there and is_shown and time_s >= duty.chain_s
+
+
+def _is_answer_to(duty, answer):
+    room, label, message = duty.onset.source, duty.onset.label, answer.message
+    is_shown = message.shows(room, label) or (message.label == label and room in message.rooms)
+    return is_shown and (answer.is_snooze or answer.time_s >= duty.chain_s)
 
 
 def simulate(seeds):
