@@ -10,7 +10,7 @@ from streamsed.audio.files import find_audio_files, read_file
 from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import Pipeline, open_pipeline
 from streamsed.detection.rulebook import resolve
-from streamsed.model.folder import Spec, load_model
+from streamsed.model.folder import SMOKE_ALARM, Spec, load_model
 from streamsed.model.rules import Rule
 from streamsed.training.datasets.label_files import read_entries, recording_key
 from streamsed.training.datasets.recordings import Span
@@ -20,8 +20,6 @@ from streamsed.training.scenes.validation import Truth
 from streamsed.units import Floats
 
 Tallies = dict[str, list[EventCounts]]  # for each label, one for each scene
-
-_CHANCE = 2  # standard errors, within which a loss of recall may be luck
 
 
 @dataclass
@@ -77,10 +75,18 @@ def counts_of(tallies: Tallies) -> np.ndarray:
     ).swapaxes(0, 1)
 
 
+def is_judged(spec: Spec) -> np.ndarray:
+    """For each label. These scenes hold only seconds of an alarm, and a real one goes on."""
+    return np.array(
+        [label.evidence == "sound" and label.name != SMOKE_ALARM for label in spec.labels]
+    )
+
+
 def headline(counts: np.ndarray, spec: Spec) -> tuple[float, float, int]:
     """Macro F1, macro recall, and the false alerts in the everyday scenes."""
     events, found, false, everyday = counts.sum(0).T
-    present, alerting = events > 0, [not label.traits.everyday for label in spec.labels]
+    present = (events > 0) & is_judged(spec)
+    alerting = [not label.traits.everyday for label in spec.labels]
     return (
         (2 * found / (events + found + false + 1e-9))[present].mean(),
         (found[present] / events[present]).mean(),
@@ -88,23 +94,26 @@ def headline(counts: np.ndarray, spec: Spec) -> tuple[float, float, int]:
     )
 
 
-def compare(tallies: Tallies, released: Tallies, spec: Spec) -> list[str]:
-    """Prints each label beside the release. Returns the urgent ones that have clearly lost."""
+def compare(board: Board, release: Board) -> dict[str, float]:
+    """Prints each label beside the release. Returns how much each one's F1 has grown."""
     now, before = (
-        dict(zip(each, counts_of(each).sum(0), strict=True)) for each in (tallies, released)
+        dict(zip(each.spec.names, counts_of(each.tallies(each.rules())).sum(0), strict=True))
+        for each in (board, release)
     )
-    print("| Label | Events | Recall | Release's | False | Release's | F1 | Release's |")
-    worse = []
-    for label, (events, found, false, _) in now.items():
+    print("\n| Label | Events | Recall | Release's | False | Release's | F1 | Release's |")
+    changes = {}
+    for label, judged in zip(board.spec.names, is_judged(board.spec), strict=True):
+        events, found, false, _ = now[label]
         _, old_found, old_false, _ = before.get(label, (0, 0, 0, 0))
-        recall, old_recall = found / max(1, events), old_found / max(1, events)
-        f1 = 2 * found / max(1, events + found + false)
-        old_f1 = 2 * old_found / max(1, events + old_found + old_false)
+        events = events if judged else 0
+        if not events:
+            print(f"| `{label}` | | | | {false} | {old_false} | | |")
+            continue
+        f1 = 2 * found / (events + found + false)
+        old_f1 = 2 * old_found / (events + old_found + old_false)
         print(
-            f"| `{label}` | {events} | {recall:.2f} | {old_recall:.2f} | {false} | {old_false} | "
-            f"{f1:.2f} | {old_f1:.2f} |"
+            f"| `{label}` | {events} | {found / events:.2f} | {old_found / events:.2f} | "
+            f"{false} | {old_false} | {f1:.2f} | {old_f1:.2f} |"
         )
-        error = np.sqrt(old_recall * (1 - old_recall) / max(1, events))
-        if label in spec.urgent and recall < old_recall - _CHANCE * error:
-            worse.append(label)
-    return worse
+        changes[label] = f1 - old_f1
+    return changes

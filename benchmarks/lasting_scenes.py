@@ -43,12 +43,12 @@ def lasting_scenes(palette: Palette, takes: list[Take], rng: Random) -> Iterator
         sound = sound[: np.flatnonzero(sound)[-1] + 1]
         length_s = len(sound) / SAMPLE_RATE
         for is_masked in (False, True):
-            samples = _in_room(sound, palette, rng, ONSET_S + length_s + 3, is_masked)
+            samples = in_room(sound, palette, rng, ONSET_S + length_s + 3, is_masked)
             yield Scene(kind, name, samples, length_s, is_masked)
 
 
-def _in_room(
-    sound: np.ndarray, palette: Palette, rng: Random, length_s: float, is_masked: bool
+def in_room(
+    sound: np.ndarray, palette: Palette, rng: Random, length_s: float, is_masked: bool = False
 ) -> Floats:
     """From `ONSET_S` on: 10 to 24 dB above a background, or 3 to 12 dB above a television."""
     _, loop = pick(palette.backgrounds, rng)

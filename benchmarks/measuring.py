@@ -16,7 +16,7 @@ import psutil
 from testbed.processes import STREAMSED, Processes
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "dfda58d"
+RELEASE = "6fe22d0"
 
 
 class Cost(NamedTuple):

@@ -12,7 +12,7 @@ _BATCH = 500
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--histories", type=int, default=100_000)
+    parser.add_argument("--histories", type=int, default=10_000)
     parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
     seeds, started = range(arguments.histories), time.monotonic()

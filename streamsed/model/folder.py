@@ -29,7 +29,8 @@ MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
 SMOKE_ALARM, CO_ALARM, ALARM = "smoke_alarm", "co_alarm", "alarm"
 ALARMS = (ALARM, SMOKE_ALARM, CO_ALARM)  # from the least grave
-BEEP, LOW_BATTERY, SPEECH, MUSIC = "beep", "low_battery", "speech", "music"
+BEEP, LOW_BATTERY, PHONE_RING = "beep", "low_battery", "phone_ring"
+SPEECH, MUSIC = "speech", "music"
 
 SPEC_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,14 @@ class Run:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @property
+    def spare_cores(self) -> int:
+        """For preparing batches in forked processes. On the CPU, the network needs them all."""
+        if not self._on_card or sys.platform != "linux":
+            return 0
+        cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return max(0, cores - 1)
 
     @contextlib.contextmanager
     def one_per_machine_first(self) -> Iterator[None]:

@@ -31,8 +31,9 @@ def test_a_failing_decoder_costs_only_its_own_sources_a_reconnection(processes, 
 
         until(lambda: len(lost()) == 2)
         for name in lost():
-            offline = daemon.watcher.wait(seen, source=name, state="offline")
-            assert "its decoder crashed or hung" in offline["detail"]
+            # A hung decoder's sources are offline before it is known why.
+            cause = "its decoder crashed or hung, and is started again; if this recurs, report it"
+            offline = daemon.watcher.wait(seen, source=name, state="offline", detail=cause)
             daemon.watcher.wait(daemon.watcher.messages.index(offline), source=name, type="onset")
         assert len(lost()) == 2
         decoders = psutil.Process(daemon.pid).children()

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import streamsed
-from streamsed.detection.repetition import Lasting
-from streamsed.training.synthesis.catalogue import synthesise
-from testbed import sounds
+from testbed import beepers, sounds
+from testbed.beepers import looped, rest, tone
 
 pytestmark = pytest.mark.shipped
 
-ALARMS = {"alarm", "smoke_alarm"}
+ALARMS = {"alarm", "smoke_alarm", "co_alarm"}
+SENTENCE = beepers.voice(7)
 
 
 def heard(samples, cuts=()):
@@ -19,18 +19,8 @@ def heard(samples, cuts=()):
     return [m for m in messages + detector.flush() if m.type == "offset"]
 
 
-def tone(seconds, from_hz, to_hz=None):
-    pitch_hz = np.linspace(from_hz, to_hz or from_hz, round(seconds * sounds.RATE))
-    phase = 2 * np.pi * np.cumsum(pitch_hz) / sounds.RATE
-    return (0.05 * (np.sin(phase) + 0.3 * np.sin(3 * phase) * (from_hz < 2000))).astype(np.float32)
-
-
-def rest(seconds):
-    return np.zeros(round(seconds * sounds.RATE), np.float32)
-
-
-def looped(seconds, *parts):
-    return np.resize(np.concatenate(parts), round(seconds * sounds.RATE))
+def labels_of(events):
+    return [event.label for event in events]
 
 
 SIGNALS = {
@@ -48,7 +38,7 @@ SIGNALS = {
 def test_a_standard_signal_is_one_alarm_within_12_s(name):
     events = heard(sounds.scene(40, (4, looped(30, *SIGNALS[name]))))
     (alarm,) = [event for event in events if event.label == "alarm"]
-    assert alarm.detected_at < 4 + 12 and alarm.onset < 4 + 3 and alarm.offset > 34 - 6
+    assert 4 + 5 <= alarm.detected_at < 4 + 12 and alarm.onset < 4 + 3 and alarm.offset > 34 - 6
     assert sum(event.label == "smoke_alarm" for event in events) <= 1
 
 
@@ -68,16 +58,44 @@ def test_an_alarm_does_not_depend_on_chunks():
     assert whole == cut and "alarm" in {event[0] for event in whole}
 
 
-@pytest.mark.parametrize("count", [3, 5])
-def test_a_microwaves_beeps_are_no_alarm(count):
-    events = heard(sounds.scene(20, (3, looped(count, tone(0.45, 2050), rest(0.55)))))
-    assert {event.label for event in events} == {"beep"}
+@pytest.mark.parametrize("hz", [2050, 3150])
+@pytest.mark.parametrize("name", beepers.appliances(2000))
+def test_what_stops_within_seconds_is_a_beep_and_no_alarm(name, hz):
+    sound = beepers.appliances(hz)[name]
+    labels = {*labels_of(heard(sounds.scene(len(sound) / sounds.RATE + 12, (3, sound))))}
+    assert "beep" in labels and not labels & ALARMS
 
 
 @pytest.mark.parametrize("shift_ms", range(0, 160, 20))
 def test_a_sounds_place_in_a_slice_does_not_matter(shift_ms):
-    samples = sounds.scene(8, (2 + shift_ms / 1000, looped(3, tone(0.5, 3150), rest(0.5))))
-    assert [event.label for event in heard(samples)] == ["smoke_alarm"]
+    start_s = 2 + shift_ms / 1000
+    events = heard(sounds.scene(16, (start_s, looped(12, tone(0.5, 3150), rest(0.5)))))
+    onsets = [event.onset for event in events if event.label == "smoke_alarm"]
+    assert onsets == [pytest.approx(start_s, abs=0.5)]
+
+
+@pytest.mark.parametrize("name", beepers.carbon_monoxide(3200, SENTENCE))
+def test_carbon_monoxide_is_one_event_and_never_smoke(name):
+    sound = beepers.carbon_monoxide(3200, SENTENCE)[name]
+    length_s = len(sound) / sounds.RATE
+    events = heard(sounds.scene(length_s + 5, (3, sound)))
+    (alarm,) = [event for event in events if event.label in {"co_alarm", "smoke_alarm"}]
+    assert alarm.label == "co_alarm" and alarm.onset == pytest.approx(3, abs=1)
+    assert alarm.detected_at < 3 + 20 and alarm.offset > 3 + length_s - 7.5
+
+
+@pytest.mark.parametrize("name", beepers.speaking_alarms(3150, SENTENCE))
+def test_an_alarm_that_speaks_is_one_event_within_20_s(name):
+    sound = beepers.speaking_alarms(3150, SENTENCE)[name]
+    events = heard(sounds.scene(len(sound) / sounds.RATE + 5, (3, sound)))
+    (alarm,) = [event for event in events if event.label == "alarm"]
+    assert alarm.detected_at < 3 + 20 and alarm.onset < 3 + 3
+
+
+def test_a_double_chirp_is_a_low_battery_and_no_alarm():
+    chirps = beepers.every(30, 3, beepers.beeps(2, 3200, 0.08, 0.3))
+    labels = labels_of(heard(sounds.scene(70, (5, chirps))))
+    assert labels.count("low_battery") == 1 and not {*labels} & ALARMS
 
 
 @pytest.mark.parametrize(
@@ -97,23 +115,14 @@ def test_a_low_battery_is_reported_at_its_third_even_chirp(starts_s, pitches_hz,
     assert found == [pytest.approx(start_s + 1, abs=1) for start_s in expected]
 
 
-def test_a_sound_that_never_repeats_is_no_alarm_however_sure_the_network(home):
+def test_a_tune_is_no_alarm():
     rng = np.random.default_rng(0)
     tune = np.concatenate([tone(0.32, rng.uniform(400, 3500)) for _ in range(50)])
-    for samples, is_alarm in ((tune, False), (looped(16, tune[:20_480]), True)):
-        log_mel = home.log_mel().whole(sounds.scene(16, (0, samples)))[:792]
-        sure, is_new = np.full(99, 0.99, np.float32), np.ones((99, log_mel.shape[1]), bool)
-        scores = Lasting(home.spec.slice_s).push(sure, log_mel, is_new)
-        assert (scores.max() > 0.5) == is_alarm
+    assert not {*labels_of(heard(sounds.scene(16, (0, tune))))} & ALARMS
 
 
 def whine(seconds):
     return 0.02 * tone(seconds, 3000)
-
-
-def cricket(seconds):
-    song = synthesise("tree_cricket", np.random.default_rng(100))
-    return np.resize(0.02 * song / np.abs(song).max(), seconds * sounds.RATE).astype(np.float32)
 
 
 def ring(seconds):
@@ -124,7 +133,7 @@ def ring(seconds):
     "sound",
     [
         whine(40),
-        cricket(40),
+        beepers.cricket(40),
         looped(40, ring(2), rest(4)),
         looped(40, ring(0.4), rest(0.2), ring(0.4), rest(2)),
     ],
@@ -132,22 +141,13 @@ def ring(seconds):
 )
 def test_a_whine_a_cricket_and_a_telephone_raise_nothing_urgent(sound):
     quiet = 0.1 * sounds.hiss(40) + sound
-    assert not {event.label for event in heard(quiet)} & {*ALARMS, "co_alarm"}
+    assert not {event.label for event in heard(quiet)} & ALARMS
 
 
-@pytest.mark.parametrize(
-    ("network_score", "unevenness_db", "is_alarm"),
-    [(0.6, 0, True), (0.6, 7, False), (0.9, 7, True)],
-)
-def test_the_less_sure_the_network_the_more_exactly_an_alarm_must_repeat(
-    network_score, unevenness_db, is_alarm
-):
-    log_mel = np.full((800, 64), -70, np.float32)
-    heights_db = np.random.default_rng(0).uniform(-1, 1, 400).repeat(2) * unevenness_db + 15
-    log_mel[:, 40] += heights_db * (np.arange(800) % 20 < 10)
-    scores = np.full(100, network_score, np.float32)
-    heard_scores = Lasting(0.16).push(scores, log_mel, np.ones((100, 64), bool))
-    assert (heard_scores.max() > Lasting.rule("normal", 1).on) == is_alarm
+def test_at_most_2_of_30_crickets_raise_an_alarm():
+    rng = np.random.default_rng(0)
+    songs = (0.1 * sounds.scene(25, (2, 10 * beepers.any_cricket(23, rng))) for _ in range(30))
+    assert sum(bool({*labels_of(heard(song))} & ALARMS) for song in songs) <= 2
 
 
 def test_a_telephone_is_phone_ring():
@@ -155,7 +155,7 @@ def test_a_telephone_is_phone_ring():
     assert "phone_ring" in {event.label for event in events}
 
 
-def test_a_sounder_over_a_whine_is_a_new_event():
+def test_a_sounder_over_a_whine_is_a_new_alarm_and_no_smoke_alarm():
     samples = 0.1 * sounds.scene(55, (30, 10 * looped(20, *SIGNALS["two tones"]))) + whine(55)
-    onsets = [event.onset for event in heard(samples) if event.label == "alarm"]
-    assert onsets == [pytest.approx(30, abs=3)]
+    alarms = [(event.label, event.onset) for event in heard(samples) if event.label in ALARMS]
+    assert alarms == [("alarm", pytest.approx(30, abs=3))]

@@ -252,7 +252,7 @@ def test_switches_end_events_keep_entities_and_outlast_reloads_and_restarts(proc
     client.publish(f"{hall}/switch/set", "OFF")
     daemon.watcher.wait(paused=dict.fromkeys(normal, "switched_off"))
     assert (
-        "Switched off in hall: alarm, smoke alarm, carbon monoxide alarm."
+        "Switched off in hall: smoke alarm, carbon monoxide alarm."
         in run("status", daemon.endpoint, code=1).stdout
     )
     for topic in ("switch", "smoke_alarm/switch"):

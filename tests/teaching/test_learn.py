@@ -74,7 +74,7 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
     )
     samples, changes = sounds.scene(14, (2, sounds.pulses(4))), []
     for number, part in enumerate(np.array_split(samples, 20)):
-        swapped.model = (home, learnt)[number % 2]
+        swapped.scorer.model = (home, learnt)[number % 2]
         changes += swapped.push(part).changes
     assert finished(changes + swapped.flush().changes) == plain.run([samples])
 

@@ -73,8 +73,8 @@ def test_a_second_tap_on_acknowledge_does_no_harm(processes, page):
     page.goto(f"{daemon.url}/events/{daemon.hear(sounds.alarm_scene())}")
     page.get_by_role("button", name="Acknowledge").dblclick(delay=300)
     expect(page.get_by_text("Acknowledged from the page")).to_be_visible()
-    page.get_by_role("button", name="Snooze all alarms for 15 min").dblclick(delay=300)
-    expect(page.get_by_role("heading", name="Snooze all alarms?")).to_be_visible()
+    page.get_by_role("button", name="Snooze smoke alarm for 15 min").dblclick(delay=300)
+    expect(page.get_by_role("heading", name="Snooze smoke alarm?")).to_be_visible()
     assert not daemon.watcher.next(type="status")["snoozed"]
     page.get_by_role("button", name="Yes, snooze").click()
     expect(page.get_by_text("no alerts for another 15 min")).to_be_visible()

@@ -171,7 +171,7 @@ def _choose_labels(model: str) -> list[str]:
 def _try_sound(sound: str, labels: tuple[str, ...], source: Source, answers: Answers) -> None:
     own = f"my_{sound}"
     while typer.confirm(f"Try your {sound} now?", True):
-        print(f"Sound it, and keep it going. Listening for up to {_TRIAL_S} s.", flush=True)
+        print(f"Sound it, and keep it going until it is heard, or for {_TRIAL_S} s.", flush=True)
         heard = _listen_for({*labels, own}, source, answers.model)
         if found := heard & {*labels, own}:
             print(f"\rHeard: {', '.join(map(spoken, sorted(found)))}.".ljust(60))

@@ -10,7 +10,7 @@ from streamsed.detection.frames import Frames
 from streamsed.detection.stages.base import Scores, Slots
 from streamsed.detection.stages.episode import WAIT_S, Episode, Moment
 from streamsed.detection.tracker import Sustained
-from streamsed.model.folder import BEEP, SMOKE_ALARM, Label, Spec
+from streamsed.model.folder import ALARM, BEEP, PHONE_RING, SMOKE_ALARM, Label, Spec
 from streamsed.units import Floats
 
 _NEW_TONE_S = 2.0  # how long after a new sound the network may still call it an alarm
@@ -45,7 +45,7 @@ class Lasting:
             own *= is_recent
             if label.evidence == "lasting":
                 if label.name == SMOKE_ALARM and BEEP in scores:
-                    np.maximum(scores[BEEP], own, out=scores[BEEP])
+                    scores[BEEP][:] += own * (1 - scores[BEEP])  # either of the two
                 own[:] = 0
         if not self._episodes and not is_heard.any():
             return
@@ -76,16 +76,21 @@ class Lasting:
         # Copies, or an episode would keep whole batches alive.
         log_mel, is_new = frames.by_slice[row].copy(), frames.is_new[row].copy()
         samples = frames.samples[row].reshape(len(is_heard), -1).copy()
+        rings = scores[PHONE_RING][row] if PHONE_RING in scores else 0.0
+        is_ring = (rings > sounds.max(1)).tolist()
         for index, sound in enumerate(sounds.tolist()):
             if episode and episode.is_over(first + index):
                 episode = None
-            if is_heard[index]:
-                episode = episode or Episode(first + index, self._slice_s)
-                moment = Moment(first + index, sound, log_mel[index], is_new[index])
-                episode.hear(moment, samples[index])
+            if not (episode or is_heard[index]):
+                continue
+            moment = Moment(first + index, sound, is_ring[index], log_mel[index], is_new[index])
+            held = episode.held(moment) if episode else None
+            episode = episode or Episode(first + index, self._slice_s)
+            if held or is_heard[index]:
+                episode.hear(held or moment, samples[index])
                 if episode.lasted_s >= WAIT_S:
                     self._raise(episode, sound, scores, row, index)
-            elif episode:
+            else:
                 episode.rest(is_filled[index])
         if episode:
             self._episodes[slot] = episode
@@ -97,8 +102,9 @@ class Lasting:
         for number, (label, column) in enumerate(zip(self._labels, self._columns, strict=True)):
             if label.evidence != "lasting":  # the smoke_alarm of an earlier release does not wait
                 own[column] = sound[number]
-            elif episode.is_alarm and not (label.name == SMOKE_ALARM and episode.has_short_bursts):
-                own[column] = episode.scores[number]
+            elif episode.is_alarm and (label.name != SMOKE_ALARM or episode.may_be_smoke):
+                # A smoke alarm is an alarm.
+                own[column] = max(episode.scores) if label.name == ALARM else episode.scores[number]
                 lasted_s = episode.lasted_s + _NETWORK_DELAY_S
                 scores.sustained[row][index, label.name] = Sustained(lasted_s)
                 if BEEP in scores and own[column] >= label.rules["low"].on:

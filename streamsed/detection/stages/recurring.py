@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsed.detection.frames import Frames
 from streamsed.detection.stages.base import History, Scores, Slots
-from streamsed.model.folder import Label, Spec
+from streamsed.model.folder import BEEP, Label, Spec
 from streamsed.units import SAMPLE_RATE, Floats
 
 _LONGEST_CHIRP_S = 1.8  # of a double one, as the network hears it
@@ -16,6 +16,7 @@ _DOUBLE_S = 2.5  # chirps within this are one
 _INTERVALS_S = (24.0, 75.0)
 _MOST_OTHER_CHIRPS = 2  # of the same pitch, among the three
 _MAX_CHIRPS = 200
+_BEEPING = 0.5
 
 
 class _Chirp(NamedTuple):
@@ -46,8 +47,12 @@ class Recurring:
         ).tolist():
             slot = int(slots[row])
             length, peak = self._lengths.item(slot), self._peaks.item(slot)
-            for index, score in enumerate(own[row].tolist()):
-                if score >= self._heard:
+            beeps = scores[BEEP][row] if BEEP in scores else np.zeros_like(own[row])
+            for index, (score, beep) in enumerate(
+                zip(own[row].tolist(), beeps.tolist(), strict=True)
+            ):
+                # The first of a run of beeps is like a chirp.
+                if score >= self._heard or (length and beep >= _BEEPING):
                     length, peak = length + 1, max(peak, score)
                 elif length:
                     if length <= self._longest:

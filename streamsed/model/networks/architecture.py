@@ -29,6 +29,7 @@ class Architecture(Settings, frozen=True):
     causal: bool = False
     norm_before_gate: bool = False  # there it folds into the convolution on export
     floor_channel: bool = False  # a second input: each band's height over its recent minimum
+    recurrent_units: Annotated[int, Meta(ge=0, le=4096)] = 0  # of a GRU after the layers
     dropout: Share = 0.0
     primary_channels: Size = 64
     primary_kernel: tuple[Size, Size] = (3, 3)
@@ -47,6 +48,8 @@ class Architecture(Settings, frozen=True):
             raise ValueError("primary_channels must be a multiple of primary_size")
         if self.floor_channel and (not self.causal or self.frames_per_slice % 4):
             raise ValueError("floor_channel needs causal = true, and slices of 4, 8 or 12 frames")
+        if self.recurrent_units and not (self.causal and self.streams):
+            raise ValueError('recurrent_units needs causal = true, and a head other than "gru"')
         if any(self.head != "linear" or length % 2 == 0 for length in self.segment_slices):
             raise ValueError('segment_slices needs head = "linear", and odd lengths')
         for layer in self.layers:

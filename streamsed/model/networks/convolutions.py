@@ -21,14 +21,18 @@ class Stream:
         self.state: list[Tensor] = []
         self.valid: Tensor | None = None  # [batch, 1, time, 1], 1 where a row is inside the signal
 
+    def recall(self) -> Tensor | None:
+        """What the calling layer added to `state` in the last step, unless this is the first."""
+        return None if self._old is None else next(self._old)
+
     def extend(self, rows: Tensor, history_rows: int) -> Tensor:
         """Put the last step's rows in front of `rows`, and keep the newest for the next step."""
         if history_rows == 0:
             return rows
-        if self._old is None:
+        if (earlier := self.recall()) is None:
             joined = functional.pad(rows, (0, 0, history_rows, 0))
         else:
-            joined = torch.cat([next(self._old), rows], dim=2)
+            joined = torch.cat([earlier, rows], dim=2)
         self.state.append(joined[:, :, -history_rows:])
         return joined
 

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from streamsed.model.networks.baselines import PlainHead
+from streamsed.model.networks.recurrence import Recurrence
 from streamsed.model.networks.step import Step
 
 
 def exported_graph(step: Step) -> onnx.ModelProto:
     step = copy.deepcopy(step)
-    for head in [module for module in step.modules() if isinstance(module, PlainHead)]:
-        if isinstance(head.gru, nn.GRU):
-            head.gru = _OnnxGru(head.gru)
+    for module in list(step.modules()):
+        if isinstance(module, PlainHead | Recurrence) and isinstance(module.gru, nn.GRU):
+            module.gru = _OnnxGru(module.gru)
     frames = 3 * step.architecture.frames_per_slice
     example = (
         torch.zeros(2, frames, step.bands),
@@ -50,28 +51,32 @@ def exported_graph(step: Step) -> onnx.ModelProto:
 
 
 class _OnnxGru(nn.Module):
-    """ONNX's own operator: the exporter fails on a bidirectional GRU of open length."""
+    """ONNX's own operator: the exporter fails on a GRU of open length."""
 
     def __init__(self, gru: nn.GRU) -> None:
         super().__init__()
-        self._units = gru.hidden_size
+        self._units, self._ways = gru.hidden_size, 1 + gru.bidirectional
 
-        def both_ways(name: str) -> Tensor:
-            stacked = torch.stack([getattr(gru, f"{name}_l0{way}") for way in ("", "_reverse")])
+        def each_way(name: str) -> Tensor:
+            ways = ("", "_reverse")[: self._ways]
+            stacked = torch.stack([getattr(gru, f"{name}_l0{way}") for way in ways])
             reset, update, new = stacked.chunk(3, 1)
             return torch.cat([update, reset, new], 1)
 
-        self.input_weights = nn.Buffer(both_ways("weight_ih"))
-        self.hidden_weights = nn.Buffer(both_ways("weight_hh"))
-        self.biases = nn.Buffer(torch.cat([both_ways("bias_ih"), both_ways("bias_hh")], 1))
+        self.input_weights = nn.Buffer(each_way("weight_ih"))
+        self.hidden_weights = nn.Buffer(each_way("weight_hh"))
+        self.biases = nn.Buffer(torch.cat([each_way("bias_ih"), each_way("bias_hh")], 1))
 
-    def forward(self, slices: Tensor) -> tuple[Tensor, None]:
-        states = torch.onnx.ops.symbolic(
+    def forward(self, slices: Tensor, earlier: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        weights = self.input_weights, self.hidden_weights, self.biases
+        direction = "bidirectional" if self._ways == 2 else "forward"
+        shape = self._ways, slices.shape[0], self._units
+        states, last = torch.onnx.ops.symbolic_multi_out(
             "GRU",
-            [slices.transpose(0, 1), self.input_weights, self.hidden_weights, self.biases],
-            {"direction": "bidirectional", "hidden_size": self._units, "linear_before_reset": 1},
-            dtype=slices.dtype,
-            shape=(slices.shape[1], 2, slices.shape[0], self._units),
+            [slices.transpose(0, 1), *weights, None, earlier],
+            {"direction": direction, "hidden_size": self._units, "linear_before_reset": 1},
+            dtypes=[slices.dtype] * 2,
+            shapes=[(slices.shape[1], *shape), shape],
             version=18,
         )
-        return states.permute(2, 0, 1, 3).flatten(2), None
+        return states.permute(2, 0, 1, 3).flatten(2), last

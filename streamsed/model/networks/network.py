@@ -10,6 +10,7 @@ from streamsed.model.networks.architecture import Architecture
 from streamsed.model.networks.baselines import PlainHead
 from streamsed.model.networks.capsules import CapsuleHead
 from streamsed.model.networks.convolutions import GatedConvolution, Stream, fold_bands
+from streamsed.model.networks.recurrence import Recurrence
 
 _CEILING = 20  # in standard deviations: above any input
 
@@ -50,6 +51,8 @@ class Network(nn.Module):
             channels, late_rows = layer.channels, convolution.late_rows
             bands = ((bands - 1) // layer.stride[1] + 1) // layer.pool[1]
         self.trunk_width = channels * bands
+        if architecture.recurrent_units:
+            self.trunk.append(Recurrence(self.trunk_width, architecture.recurrent_units))
         self.head: CapsuleHead | PlainHead
         if architecture.head == "capsules":
             self.head = CapsuleHead(channels, bands, labels, architecture)

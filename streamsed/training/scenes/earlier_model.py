@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 import torch
 
 from streamsed.errors import UsageError
 from streamsed.model.engines.pytorch import load_networks
 from streamsed.model.folder import load_model
+from streamsed.model.networks.architecture import Architecture
 from streamsed.model.networks.network import Network
 from streamsed.training.recipes import Recipe
 
@@ -41,9 +43,14 @@ class EarlierModel:
         shared = [name for name in names if name in labels]
         return list(map(labels.index, shared)), list(map(list(self.labels).index, shared))
 
+    def fits(self, architecture: Architecture) -> bool:
+        """Whether all its weights have a place there. A recurrent layer may be new."""
+        without = msgspec.structs.replace(architecture, recurrent_units=0)
+        return self.network.architecture in (architecture, without)
+
     @torch.no_grad()
     def copy_into(self, network: Network, labels: Sequence[str]) -> None:
-        """A network of the same architecture. Its new labels keep their weights."""
+        """A network that it fits, whose new labels keep their weights."""
         weights, (columns, own_columns) = network.state_dict(), self.columns(labels, self.labels)
         for name, earlier in self.network.state_dict().items():
             if name not in _LABEL_AXES:

@@ -2,28 +2,30 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
+from torch.utils.data import DataLoader, Dataset
 
 from streamsed.model.networks.network import Network
 from streamsed.plumbing.progress import progress
 from streamsed.training.recipes import Recipe, SceneTraining
 from streamsed.training.run import Run
 from streamsed.training.scenes.earlier_model import EarlierModel
-from streamsed.training.scenes.mixer import Mixer, Scene
+from streamsed.training.scenes.mixer import Mixer
 from streamsed.training.scenes.objective import Batch, Objective, optimiser_for
 from streamsed.training.scenes.scoring import quick_look
 from streamsed.training.scenes.validation import Validation
-from streamsed.units import Floats
 
 log = logging.getLogger(__name__)
 
 _WARM_UP_EPOCHS = 0.3
 _AVERAGED_EPOCHS = 0.4
 _NORM_BATCHES = 12
+
+Placed = list[list[tuple[int, int, int]]]  # of each scene in a batch
 
 
 def fit_network(
@@ -42,11 +44,9 @@ def fit_network(
     """
     torch.manual_seed(recipe.seed)
     network = Network(recipe.architecture, recipe.features.bands, len(labels))
-    rng = np.random.default_rng(recipe.seed)
-    batches = _batches(mixer, 4, 16, rng, run.device)
-    sample = torch.cat([batch.log_mel.flatten(0, 1) for batch in batches])
+    sample = _Batches(mixer, 1, 64, [recipe.seed])[0][0].log_mel.flatten(0, 1)
     network.mean_db[:], network.deviation_db[:] = sample.mean(0), sample.std()
-    if earlier and earlier.network.architecture == recipe.architecture:
+    if earlier and earlier.fits(recipe.architecture):
         earlier.copy_into(network, labels)
     elif earlier:
         log.info("the model to start from has other layers than the recipe, so it only teaches")
@@ -71,25 +71,27 @@ def fit_network(
     size = math.ceil(recipe.batch_size / run.world_size)
     for epoch in range(len(run.history), epochs):
         # Seeded by epoch, so that a resumed run equals an unbroken one.
-        rng = np.random.default_rng([recipe.seed, epoch, run.rank])
-        torch.manual_seed(rng.integers(2**31))
+        seed = [recipe.seed, epoch, run.rank]
+        torch.manual_seed(np.random.default_rng(seed).integers(2**31))
+        mixer.sampler.refresh()
+        count = training.steps_per_epoch + _NORM_BATCHES
+        batches = iter(_Batches(mixer, count, size, seed).loader(run))
         losses = []
         for step in progress(range(training.steps_per_epoch), f"epoch {epoch + 1}"):
             done = epoch + (step + 1) / training.steps_per_epoch
             for group in optimiser.param_groups:
                 group["lr"] = recipe.learning_rate * _pace(done, epochs, training.cooling_epochs)
-            mixer.sampler.refresh()
-            scenes = [mixer.scene(rng) for _ in range(size)]
+            batch, placed = next(batches)
+            batch = Batch(*(field.to(run.device, non_blocking=True) for field in batch))
             with run.mixed_precision():
-                loss, scores = parallel(_stacked(scenes, run.device))
+                loss, scores = parallel(batch)
             run.descend(loss, optimiser, max_norm=3.0)
             average.update_parameters(network)
-            _record_mistakes(mixer, scenes, scores.float().cpu().numpy())
+            _record_mistakes(mixer, batch, placed, scores)
             losses.append(loss.item())
         if not keeps_statistics:
             # Averaged weights are smaller than those that the averaged statistics came from.
-            batches = _batches(mixer, _NORM_BATCHES, size, rng, run.device)
-            update_bn((batch.log_mel for batch in batches), average.module)
+            update_bn((batch.log_mel for batch, _ in batches), average.module, run.device)
         figures = {"loss": float(np.mean(losses))}
         if run.leads:
             figures |= quick_look(average.module, validation, mixer.log_mel, labels)
@@ -99,16 +101,29 @@ def fit_network(
     return network.eval()
 
 
-def _batches(
-    mixer: Mixer, count: int, size: int, rng: np.random.Generator, device: torch.device
-) -> Iterator[Batch]:
-    for _ in range(count):
-        yield _stacked([mixer.scene(rng) for _ in range(size)], device)
+class _Batches(Dataset[tuple[Batch, Placed]]):
+    def __init__(self, mixer: Mixer, count: int, size: int, seed: list[int]) -> None:
+        self._mixer, self._count, self._size, self._seed = mixer, count, size, seed
 
+    def __len__(self) -> int:
+        return self._count
 
-def _stacked(scenes: Sequence[Scene], device: torch.device) -> Batch:
-    columns = (np.stack([getattr(scene, field) for scene in scenes]) for field in Batch._fields)
-    return Batch(*(torch.from_numpy(column).to(device) for column in columns))
+    def __getitem__(self, index: int) -> tuple[Batch, Placed]:
+        rng = np.random.default_rng([*self._seed, index])
+        scenes = [self._mixer.scene(rng) for _ in range(self._size)]
+        columns = (np.stack([getattr(scene, field) for scene in scenes]) for field in Batch._fields)
+        return Batch(*map(torch.from_numpy, columns)), [scene.placed for scene in scenes]
+
+    def loader(self, run: Run) -> Iterable[tuple[Batch, Placed]]:
+        """One core cannot mix scenes as fast as a card learns from them."""
+        workers = run.spare_cores
+        return DataLoader(
+            self,
+            batch_size=None,
+            num_workers=workers,
+            collate_fn=tuple,  # type: ignore[arg-type]
+            multiprocessing_context="fork" if workers else None,  # they share the sounds
+        )
 
 
 def _pace(epochs_done: float, epochs: int, cooling_epochs: int) -> float:
@@ -117,8 +132,8 @@ def _pace(epochs_done: float, epochs: int, cooling_epochs: int) -> float:
     return min(epochs_done / _WARM_UP_EPOCHS, 1, falling)
 
 
-def _record_mistakes(mixer: Mixer, scenes: Sequence[Scene], scores: Floats) -> None:
-    for scene, scored in zip(scenes, scores, strict=True):
-        false_scores = (scored * scene.weights * (1 - scene.targets)).max(1)
-        for sound, first, end in scene.placed:
-            mixer.sampler.record(sound, false_scores[first:end].max())
+def _record_mistakes(mixer: Mixer, batch: Batch, placed: Placed, scores: torch.Tensor) -> None:
+    false_scores = (scores * (batch.weights * (1 - batch.targets))).amax(2).cpu().numpy()
+    for tracks, by_slice in zip(placed, false_scores, strict=True):
+        for sound, first, end in tracks:
+            mixer.sampler.record(sound, by_slice[first:end].max())

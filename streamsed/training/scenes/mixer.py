@@ -28,7 +28,7 @@ _MASKERS = {"television": 0.4, "clatter": 0.37, "noise": 0.23}
 _MASKER_DB, _OVER_MASKER_DB = (6, 28), (0, 15)
 # A television or a fan also covers most of the sounds that raise false alerts. So beside one, the
 # network can afford to report what it is less sure of.
-_COVERED_WEIGHT = 3.0
+_COVERED_WEIGHT = 1.5
 
 
 class Scene(NamedTuple):

@@ -162,7 +162,9 @@ class Chains:
         if chain.heard_s <= self._gap_at_s and apart_s <= _CYCLE_ACROSS_GAP_S:
             return apart_s >= signal.cycles_s[0]
         if signal is _CO and _SLOW_CYCLES_S[0] <= apart_s <= _SLOW_CYCLES_S[1]:
-            are_clear = all(each.is_clear and each.is_distinct for each in (last, group))
+            are_clear = all(
+                each.is_clear and each.is_distinct and each.is_alone for each in (last, group)
+            )
             return chain.is_alarm or (are_clear and apart_s >= _SLOW_FROM_THE_START_S)
         if pitch_hz >= PIEZO_HZ and last.is_distinct and group.is_distinct:
             return apart_s <= signal.piezo_cycles_s[1]

@@ -116,6 +116,7 @@ class Group(NamedTuple):
     margin: float = 0.0  # below 0, other groups must make up for it
     is_clear: bool = True  # whether one more like it is enough
     is_distinct: bool = True  # whether its pulses could be counted, and then it was over
+    is_alone: bool = True  # whether no further pulse came
 
 
 class _Tones(NamedTuple):
@@ -285,7 +286,8 @@ def _four_pulses(rows_db: Floats, powers: Floats, tones: _Tones) -> Iterator[tup
             is_clear = bool(is_piezo and rhythm >= _CLEAR_RHYTHM)
             is_distinct = bool(have_ended[at] and rhythm >= _RHYTHM)
             lasted_s, margin = _BURST_ROWS * ROW_S, rhythm - needed
-            yield source, Group(4, row, channel, level_db, lasted_s, margin, is_clear, is_distinct)
+            traits = is_clear, is_distinct, bool(are_over[at])
+            yield source, Group(4, row, channel, level_db, lasted_s, margin, *traits)
 
 
 def _rhythm(
