@@ -28,6 +28,8 @@ from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import LOUD, Model
 from streamsed.units import SAMPLE_RATE, Floats
 
+_SLICES_AT_ONCE = 128  # each step of a stage has a fixed cost
+
 
 class Event(msgspec.Struct, frozen=True):
     """A finished event. Times are seconds from the start of the recording."""
@@ -78,7 +80,7 @@ class Pipeline:
 
     def push(self, samples: Floats) -> Update:
         update = Update([], [])
-        most = self.scorer.engine.max_slices * self.scorer.spec.slice_samples
+        most = max(_SLICES_AT_ONCE, self.scorer.engine.max_slices) * self.scorer.spec.slice_samples
         for start in range(0, len(samples), most):
             ((_, part),) = infer(batched([self.cut(samples[start : start + most])]))
             update.readings.extend(part.readings)

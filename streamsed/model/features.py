@@ -10,6 +10,8 @@ from msgspec import Meta
 from streamsed.config.settings_files import Settings
 from streamsed.units import SAMPLE_RATE, Floats
 
+_FRAMES_AT_ONCE = 128
+
 
 class FeatureSettings(Settings, frozen=True):
     frame_samples: Annotated[int, Meta(ge=64, le=8192)]
@@ -49,8 +51,16 @@ def power_spectra(signals: Floats, frame_samples: int, hop_samples: int) -> Floa
     strides = signals.strides[0], hop_samples * signals.itemsize, signals.itemsize
     # A view that takes a tenth of the time of `sliding_window_view`.
     frames = np.ndarray(shape, signals.dtype, signals, strides=strides)
-    # Only with a norm does NumPy stay in single precision, which is several times faster.
-    spectra: Floats = np.abs(np.fft.rfft(frames * _window(frame_samples), norm="forward"))
+    spectra = np.empty((*shape[:2], frame_samples // 2 + 1), np.float32)
+    # In parts that fit the processor's cache, and that need no fresh pages.
+    signals_at_once = max(1, _FRAMES_AT_ONCE // max(1, count))
+    for signal in range(0, len(signals), signals_at_once):
+        for frame in range(0, count, _FRAMES_AT_ONCE):
+            part = np.s_[signal : signal + signals_at_once, frame : frame + _FRAMES_AT_ONCE]
+            # Only with a norm does NumPy stay in single precision, which is several times faster.
+            np.abs(
+                np.fft.rfft(frames[part] * _window(frame_samples), norm="forward"), spectra[part]
+            )
     spectra *= spectra
     return spectra
 

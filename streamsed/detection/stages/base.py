@@ -61,10 +61,13 @@ class History:
 
     def before(self, slots: Slots, new: np.ndarray, count: int | None = None) -> np.ndarray:
         """`new` [source, row, ...], after the last `count` rows or all of them."""
-        positions = (
-            self._next[slots, None] + np.arange(-(count or self._length), 0)
-        ) % self._length
-        return np.concatenate([self._rows[slots[:, None], positions], new], axis=1)
+        count = count or self._length
+        positions = (self._next[slots, None] + np.arange(-count, new.shape[1])) % self._length
+        # One copy, with room for `new`, where indexing and then joining would make two.
+        rows = self._rows.reshape(-1, *self._blank.shape)
+        joined = rows.take(positions + self._length * slots[:, None], 0)
+        joined[:, count:] = new
+        return joined
 
     def push(self, slots: Slots, new: np.ndarray) -> None:
         new, starts = new[:, -self._length :], self._next[slots]

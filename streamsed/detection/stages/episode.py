@@ -76,11 +76,12 @@ class Episode:
             _SPOKEN_REST_S if may_speak else _LONGEST_REST_S
         )
 
+    def may_be_held(self, number: int) -> bool:
+        return self._last == number - 1 and max(self._moments[-1].scores) >= _HELD_SCORE
+
     def held(self, moment: Moment) -> Moment | None:
         """The network gets used to a steady tone. So one that it was sure of keeps its scores."""
         last = self._moments[-1]
-        if last.number != moment.number - 1 or max(last.scores) < _HELD_SCORE:
-            return None
         if max(moment.scores) >= _HELD_SCORE:
             return None
         before_db, now_db = last.log_mel.mean(0), moment.log_mel.min(0)
@@ -170,11 +171,11 @@ class Episode:
 def _new_power(moments: Sequence[Moment]) -> Floats:
     """[moment, row, band], in which the sound's own bands outweigh a television's."""
     log_mel = np.array([moment.log_mel for moment in moments])
-    starts = np.arange(_ROWS_PER_SLICE) * log_mel.shape[1] // _ROWS_PER_SLICE
-    power: Floats = np.exp(np.maximum.reduceat(log_mel, starts, axis=1) * (math.log(10) / 10))
+    rows = np.arange(_ROWS_PER_SLICE) * log_mel.shape[1] // _ROWS_PER_SLICE
+    power: Floats = np.exp(log_mel.take(rows, 1) * (math.log(10) / 10))
     power *= np.array([moment.is_new for moment in moments])[:, None]
     # A bang in the midst of it counts for no more than the sound does.
-    sizes = np.linalg.norm(power, axis=(1, 2)) + 1e-30
+    sizes = np.sqrt(np.einsum("mrb,mrb->m", power, power)) + 1e-30
     power /= np.maximum(sizes, np.sort(sizes)[len(sizes) // 2])[:, None, None]
     return power
 
@@ -199,7 +200,7 @@ def wavers(slices: Floats) -> bool:
     lowest = round(_LOWEST_TONE_HZ * slices.shape[1] / SAMPLE_RATE)
     pitches = lowest + np.abs(np.fft.rfft(slices))[:, lowest:].argmax(1)
     low, high = np.percentile(pitches, (10, 90))
-    is_slow = high - low > 2 * np.percentile(np.abs(np.diff(pitches)), 75)
+    is_slow = high - low > 3 * np.percentile(np.abs(np.diff(pitches)), 75)
     return bool(is_slow and _WAVERING[0] < (high - low) / low < _WAVERING[1])
 
 

@@ -72,32 +72,36 @@ class Lasting:
         scores: Scores,
     ) -> None:
         episode, first = self._episodes.pop(slot, None), frames.starts[row] // self._slice_samples
-        is_filled = (frames.is_new[row].sum(1) >= _VOICE_BANDS).tolist()
-        # Copies, or an episode would keep whole batches alive.
-        log_mel, is_new = frames.by_slice[row].copy(), frames.is_new[row].copy()
-        samples = frames.samples[row].reshape(len(is_heard), -1).copy()
-        rings = scores[PHONE_RING][row] if PHONE_RING in scores else 0.0
-        is_ring = (rings > sounds.max(1)).tolist()
-        for index, sound in enumerate(sounds.tolist()):
-            if episode and episode.is_over(first + index):
+        for index, number in enumerate(range(first, first + len(is_heard))):
+            if episode and episode.is_over(number):
                 episode = None
-            if not (episode or is_heard[index]):
-                continue
-            moment = Moment(first + index, sound, is_ring[index], log_mel[index], is_new[index])
-            held = episode.held(moment) if episode else None
-            episode = episode or Episode(first + index, self._slice_s)
-            if held or is_heard[index]:
-                episode.hear(held or moment, samples[index])
+            moment = None
+            if episode and episode.may_be_held(number):
+                moment = self._moment(number, row, index, sounds, frames, scores)
+                moment = episode.held(moment) or (moment if is_heard[index] else None)
+            elif is_heard[index]:
+                moment = self._moment(number, row, index, sounds, frames, scores)
+            if moment:
+                episode = episode or Episode(number, self._slice_s)
+                start = index * self._slice_samples
+                episode.hear(moment, frames.samples[row, start:][: self._slice_samples].copy())
                 if episode.lasted_s >= WAIT_S:
-                    self._raise(episode, sound, scores, row, index)
-            else:
-                episode.rest(is_filled[index])
+                    self._raise(episode, sounds[index], scores, row, index)
+            elif episode:
+                episode.rest(np.count_nonzero(frames.is_new[row, index]) >= _VOICE_BANDS)
         if episode:
             self._episodes[slot] = episode
 
-    def _raise(
-        self, episode: Episode, sound: list[float], scores: Scores, row: int, index: int
-    ) -> None:
+    def _moment(
+        self, number: int, row: int, index: int, sounds: Floats, frames: Frames, scores: Scores
+    ) -> Moment:
+        """With copies, or an episode would keep whole batches alive."""
+        sound = sounds[index].tolist()
+        is_ring = PHONE_RING in scores and scores[PHONE_RING].item(row, index) > max(sound)
+        log_mel, is_new = frames.by_slice[row, index], frames.is_new[row, index]
+        return Moment(number, sound, is_ring, log_mel.copy(), is_new.copy())
+
+    def _raise(self, episode: Episode, sound: Floats, scores: Scores, row: int, index: int) -> None:
         own = scores.values[row, index]
         for number, (label, column) in enumerate(zip(self._labels, self._columns, strict=True)):
             if label.evidence != "lasting":  # the smoke_alarm of an earlier release does not wait

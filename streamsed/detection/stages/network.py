@@ -4,8 +4,9 @@ import numpy as np
 
 from streamsed.detection.frames import Frames
 from streamsed.detection.stages.base import History, Scores, Slots
-from streamsed.model.engines.base import Engine
+from streamsed.model.engines.base import Engine, Inference
 from streamsed.model.folder import Spec
+from streamsed.units import Floats
 
 
 class Network:
@@ -16,15 +17,7 @@ class Network:
         self._outputs = History(slots, spec.window_slices, unheard)
 
     def step(self, slots: Slots, frames: Frames, scores: Scores) -> None:
-        size = max(1, self._engine.max_slices * self._frames_per_slice // frames.ahead.shape[1])
-        batches = (slice(start, start + size) for start in range(0, len(slots), size))
-        answers = [
-            self._engine.step(slots[rows].tolist(), frames.ahead[rows], frames.valid[rows])
-            for rows in batches
-        ]
-        outputs, embedding = answers[0]
-        if len(answers) > 1:
-            outputs, embedding = map(np.concatenate, zip(*answers, strict=True))
+        outputs, embedding = self._run(slots.tolist(), frames.ahead, frames.valid)
         # A network that looks ahead begins with answers for the time before the start.
         slices = scores.values.shape[1]
         outputs, scores.embedding = outputs[:, -slices:], embedding[:, -slices:]
@@ -33,6 +26,21 @@ class Network:
         scores.values[..., : members.shape[3]] = scores.uncorrected
         scores.recent_outputs = self._outputs.before(slots, outputs)
         self._outputs.push(slots, outputs)
+
+    def _run(self, slots: list[int], log_mel: Floats, valid: Floats) -> Inference:
+        """In halves, until the engine can take them: first of the sources, then of the time."""
+        slices = log_mel.shape[1] // self._frames_per_slice
+        if len(slots) * slices <= self._engine.max_slices:
+            return self._engine.step(slots, log_mel, valid)
+        if half := len(slots) // 2:
+            parts = np.s_[:half], np.s_[half:]
+            answers = [self._run(slots[part], log_mel[part], valid[part]) for part in parts]
+        else:
+            frames = slices // 2 * self._frames_per_slice
+            parts = np.s_[:frames], np.s_[frames:]
+            answers = [self._run(slots, log_mel[:, part], valid[:, part]) for part in parts]
+        axis = 0 if half else 1
+        return Inference(*(np.concatenate(both, axis) for both in zip(*answers, strict=True)))
 
     def skip(self, slots: Slots, seconds: float) -> None:
         self.reset(slots)

@@ -13,7 +13,7 @@ _OUTPUTS = ["outputs", "embedding", "next_state"]
 
 
 class OnnxEngine:
-    max_slices = 32  # with more, each step's arrays are paged in afresh
+    max_slices = 64  # more are no faster, and take more memory
 
     def __init__(self, model: Model, slots: int, threads: int) -> None:
         onnxruntime.disable_telemetry_events()  # in case the program imported it before streamsed

@@ -66,7 +66,9 @@ class Step(nn.Module):
             (index for index, layer in enumerate(layers) if layer.stride[0] * layer.pool[0] > 1),
             default=0,
         )
-        return torch.cat([slices.layer(index) for index in sorted({first, len(slices.maps) - 1})], 2)
+        return torch.cat(
+            [slices.layer(index) for index in sorted({first, len(slices.maps) - 1})], 2
+        )
 
 
 def _folded(network: Network) -> Network:

@@ -125,7 +125,7 @@ class Chains:
         for earlier in reversed(self._chains):
             if group.pulses == 3 and now_s - earlier.heard_s > _CYCLE_ACROSS_GAP_S:
                 break
-            if self._leads_to(earlier, group, now_s):
+            if earlier.last.pulses == group.pulses and self._leads_to(earlier, group, now_s):
                 margins = (*earlier.margins[-2:], group.margin)
                 cycle_s = now_s - earlier.heard_s if earlier.heard_s > self._gap_at_s else None
                 is_sure = earlier.last.is_clear and group.is_clear
@@ -153,8 +153,7 @@ class Chains:
         signal, last, apart_s = _SIGNALS[group.pulses], chain.last, now_s - chain.heard_s
         pitch_hz = PITCHES_HZ.item(group.channel)
         if (
-            last.pulses != group.pulses
-            or apart_s < signal.piezo_cycles_s[0]
+            apart_s < signal.piezo_cycles_s[0]
             or abs(PITCHES_HZ.item(last.channel) - pitch_hz) > max(25, 0.02 * pitch_hz)
             or abs(last.level_db - group.level_db) > _LEVELS_APART_DB
         ):

@@ -3,6 +3,7 @@
 `benchmarks.signals` measures this. The constants are set on its scenes of the training split.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -37,6 +38,7 @@ _LINKED_RATIO = 1.17  # how far apart the pitches of linked alarms may be
 _BELOW, _ABOVE = neighbours(-4), neighbours(4)
 _NEXT_BELOW, _NEXT_ABOVE = neighbours(-1), neighbours(1)
 _NARROW_HZ = PITCHES_HZ[:NARROW_CHANNELS]
+_LOW_CHANNELS = np.count_nonzero(_NARROW_HZ < PIEZO_HZ)
 
 # ISO 8201: three pulses of half a beat, a beat apart, and then a beat of rest.
 _BEATS_S = np.array([0.88, 0.94, 1.0, 1.06, 1.12])
@@ -44,6 +46,8 @@ _GAP_DB, _REST_DB, _WHOLE_REST_DB = 5.0, 8.0, 4.0  # below the pulses
 _PIEZO_ALLOWANCE_DB, _CLIPPED_ALLOWANCE_DB = 1.0, 2.0
 _UNEVEN_DB = 14.0  # within the pulses
 _STRUCK_DB = 0.4  # a struck note fades this much in every row
+_SAME_GROUP_ROWS = 8  # for which one third pulse may be seen to end
+_OVERTONE_DB = 6.0  # below the pitch that a group was found at
 _HELD_SHARE = 0.8  # of the pulses' rows, in which the peak must be in the same channel
 
 # Carbon monoxide: four pulses of 0.1 s, 0.1 s apart, and then 5 s of rest.
@@ -143,10 +147,14 @@ class GroupFinder:
         self._rows_db = History(slots, _PAST_ROWS, np.full(len(PITCHES_HZ), _SILENT_DB, np.float32))
         self._powers = History(slots, _PAST_FRAMES, np.zeros(NARROW_CHANNELS, np.float32))
         self._rises = History(slots, _BURST_DELAY_ROWS, np.zeros(len(PITCHES_HZ), bool))
+        self._rows_heard = np.zeros(slots, int)
+        self._latest: dict[int, list[Group]] = {}  # of three pulses, by `_rows_heard`
 
     def reset(self, slots: Slots) -> None:
         for history in (self._rows_db, self._powers, self._rises):
             history.reset(slots)
+        for slot in slots.tolist():
+            self._latest.pop(slot, None)
 
     def push(self, slots: Slots, spectra: Floats) -> tuple[Floats, dict[int, list[Group]]]:
         """The new rows [source, row, channel], and by source the groups that end in them."""
@@ -165,17 +173,34 @@ class GroupFinder:
         if len(busy := is_busy.nonzero()[0]):
             rows_db = self._rows_db.before(slots[busy], new_db[busy])
             tones = tones._replace(sources=busy.searchsorted(tones.sources))
-            found = [*_three_pulses(rows_db, tones, levels_db)]
+            found = [*self._three_pulses(slots[busy], rows_db, tones, levels_db)]
             if len((bursts := _Tones(*is_due[busy].nonzero())).rows):
                 found += _four_pulses(
                     rows_db, self._powers.before(slots[busy], powers[busy]), bursts
                 )
             for source, group in found:
                 groups[int(busy[source])].append(group)
+        self._rows_heard[slots] += new_db.shape[1]
         self._rows_db.push(slots, new_db)
         self._powers.push(slots, powers)
         self._rises.push(slots, rises)
         return new_db, groups
+
+    def _three_pulses(
+        self, slots: Slots, rows_db: Floats, tones: _Tones, levels_db: Floats
+    ) -> Iterator[tuple[int, Group]]:
+        """A group shows in several rows and at its overtones, and is examined only once."""
+        for source, tempo, group in _timed_as_three(rows_db, tones, levels_db):
+            slot = slots.item(source)
+            row = self._rows_heard.item(slot) + group.row
+            latest = [g for g in self._latest.get(slot, ()) if row - g.row < _SAME_GROUP_ROWS]
+            if any(each.channel == group.channel for each in latest):
+                yield source, group
+            elif any(each.level_db > group.level_db + _OVERTONE_DB for each in latest):
+                continue
+            elif _is_a_sounder(rows_db[source, group.row + 1 :][:_PAST_ROWS], tempo, group):
+                self._latest[slot] = [*latest, group._replace(row=row)]
+                yield source, group
 
 
 def _steady_tones(recent_db: Floats) -> tuple[_Tones, Floats]:
@@ -202,7 +227,10 @@ def _middle(rows_db: Floats) -> Floats:
     return middle_db
 
 
-def _three_pulses(rows_db: Floats, tones: _Tones, levels_db: Floats) -> Iterator[tuple[int, Group]]:
+def _timed_as_three(
+    rows_db: Floats, tones: _Tones, levels_db: Floats
+) -> Iterator[tuple[int, int, Group]]:
+    """The source and the tempo of each. Within a row, the loudest comes first."""
     # Most tones have no rest before them, or no earlier pulses, which is quick to see.
     past_db = tones.past(rows_db)
     may_be = past_db[:, _SURE_REST_ROWS] < levels_db - _CLIPPED_ALLOWANCE_DB
@@ -223,23 +251,31 @@ def _three_pulses(rows_db: Floats, tones: _Tones, levels_db: Floats) -> Iterator
     spare_db += np.where(PITCHES_HZ[channels, None] >= PIEZO_HZ, _PIEZO_ALLOWANCE_DB, 0)
     spare_db += np.where(weakest_db > _CLIPPED_DB, _CLIPPED_ALLOWANCE_DB, 0)
     spare_db[ranked_db[..., -2] - weakest_db > _UNEVEN_DB] = -1
-    for at in np.flatnonzero(spare_db.max(1) >= 0):
-        source, row, channel = int(sources[at]), int(rows[at]), int(channels[at])
-        tempo, own_db = spare_db[at].argmax(), rows_db[source]
-        level_db = float(weakest_db[at, tempo])
-        is_struck = PITCHES_HZ[channel] < PIEZO_HZ and (
-            np.diff(pulses_db[at, tempo]).mean(0).min() >= _STRUCK_DB
+    order, tempos = np.lexsort((-weakest_db.max(1), rows)), spare_db.argmax(1)
+    for at in order[spare_db.max(1)[order] >= 0].tolist():
+        tempo = tempos.item(at)
+        level_db, lasted_s = weakest_db.item(at, tempo), 2.4 * _BEATS_S.item(tempo)
+        yield (
+            sources.item(at),
+            tempo,
+            Group(3, rows.item(at), channels.item(at), level_db, lasted_s),
         )
-        on_db, off_db = (
-            own_db[_PAST_ROWS + row - each[tempo].ravel()] for each in (_PULSE_ROWS, _GAP_ROWS)
-        )
-        if (
-            not is_struck
-            and _holds_pitch(on_db, channel)
-            and not _has_partner(on_db, off_db, channel, _CHORD)
-            and not _is_in_a_melody(own_db[row : _PAST_ROWS + row], channel, level_db)
-        ):
-            yield source, Group(3, row, channel, level_db, 2.4 * float(_BEATS_S[tempo]))
+
+
+def _is_a_sounder(past_db: Floats, tempo: int, group: Group) -> bool:
+    """And neither a voice nor music. The last row of `past_db` ends the three pulses."""
+    channel, pulses_db = group.channel, past_db[-1 - _PULSE_ROWS[tempo]]
+    if (
+        PITCHES_HZ[channel] < PIEZO_HZ
+        and np.diff(pulses_db[..., channel]).mean(0).min() >= _STRUCK_DB
+    ):
+        return False
+    on_db, off_db = np.concatenate(pulses_db), past_db[-1 - _GAP_ROWS[tempo].ravel()]
+    return (
+        _holds_pitch(on_db, channel)
+        and not _has_partner(on_db, off_db, channel, _CHORD)
+        and not _is_in_a_melody(past_db, channel, group.level_db)
+    )
 
 
 def _four_pulses(rows_db: Floats, powers: Floats, tones: _Tones) -> Iterator[tuple[int, Group]]:
@@ -273,8 +309,7 @@ def _four_pulses(rows_db: Floats, powers: Floats, tones: _Tones) -> Iterator[tup
         first = _PAST_ROWS + row - _BURST_ROWS + 1
         in_burst_db = own_db[first : first + 8]
         is_clipped, is_piezo = level_db > _CLIPPED_DB, PITCHES_HZ[channel] >= PIEZO_HZ
-        others_db = _middle(in_burst_db[:, :NARROW_CHANNELS])[_NARROW_HZ < PIEZO_HZ - 200].max()
-        if is_piezo and level_db - others_db >= _LEAD_DB:
+        if is_piezo and level_db - _middle(in_burst_db[:, : _LOW_CHANNELS - 8]).max() >= _LEAD_DB:
             needed = 0 if is_clipped else _RHYTHM_OF_PURE_PIEZO
         else:
             needed = _RHYTHM_OF_PURE_PIEZO if is_clipped else _RHYTHM
@@ -321,7 +356,7 @@ def _holds_pitch(spectra_db: Floats, channel: int) -> bool:
     sides_db = np.minimum(spectra_db[:, _BELOW[channel]], spectra_db[:, _ABOVE[channel]])
     next_db = np.maximum(spectra_db[:, _NEXT_BELOW[channel]], spectra_db[:, _NEXT_ABOVE[channel]])
     holds = spectra_db[:, channel] >= np.maximum(sides_db + _PROMINENCE_DB, next_db - 3)
-    return bool(holds.mean() >= _HELD_SHARE)
+    return bool(np.count_nonzero(holds) >= _HELD_SHARE * len(holds))
 
 
 def _has_partner(on_db: Floats, off_db: Floats, channel: int, partner: _Partner) -> bool:
@@ -332,22 +367,37 @@ def _has_partner(on_db: Floats, off_db: Floats, channel: int, partner: _Partner)
         return False
     held_db = np.sort(on_db, 0)[1]
     is_tone = held_db >= np.maximum(held_db[_BELOW], held_db[_ABOVE]) + partner.prominence_db
-    is_tone &= held_db >= np.maximum(level_db - partner.below_db, _middle(off_db) + _GAP_DB)
+    is_tone &= held_db >= level_db - partner.below_db
+    others = np.flatnonzero(is_tone[:NARROW_CHANNELS] & _may_be_partners(channel, partner))
+    return bool(len(others) and (held_db[others] >= _middle(off_db[:, others]) + _GAP_DB).any())
+
+
+@functools.cache
+def _may_be_partners(channel: int, partner: _Partner) -> np.ndarray:
+    pitch_hz = PITCHES_HZ[channel]
     ratios = np.maximum(_NARROW_HZ / pitch_hz, pitch_hz / _NARROW_HZ)
-    is_other = (ratios > _LINKED_RATIO) & (ratios < partner.widest_ratio) & (_NARROW_HZ > 300)
+    is_other: np.ndarray = (ratios > _LINKED_RATIO) & (ratios < partner.widest_ratio)
     is_other &= np.abs(ratios / ratios.round() - 1) > np.where(_NARROW_HZ < 600, 0.12, 0.04)
     is_other &= np.minimum(_NARROW_HZ, pitch_hz) < PIEZO_HZ  # linked piezos differ widely
-    return bool((is_tone[:NARROW_CHANNELS] & is_other).any())
+    return is_other & (_NARROW_HZ > 300)
 
 
 def _is_in_a_melody(rows_db: Floats, channel: int, level_db: float) -> bool:
     """Whether held notes of other pitches, nearly as loud, filled much of this time."""
-    narrow_db = rows_db[:, :NARROW_CHANNELS]
-    held_db = np.minimum(np.minimum(narrow_db[2:], narrow_db[1:-1]), narrow_db[:-2])
-    sides_db = np.maximum(narrow_db[1:-1, :-6], narrow_db[1:-1, 6:])
-    sides_db = np.maximum(sides_db, narrow_db[1:-1, 3:-3] - _PROMINENCE_DB - 6)  # a voice swells
+    low_db = rows_db[:, : _LOW_CHANNELS + 3]
+    is_loud = (low_db[1:-1, 3:-3] >= level_db - _NOTE_DB) & _may_be_notes(channel)
+    if np.count_nonzero(is_loud.any(1)) < _MELODY_SHARE * len(is_loud):
+        return False
+    held_db = np.minimum(np.minimum(low_db[2:], low_db[1:-1]), low_db[:-2])
+    sides_db = np.maximum(low_db[1:-1, :-6], low_db[1:-1, 6:])
+    sides_db = np.maximum(sides_db, low_db[1:-1, 3:-3] - _PROMINENCE_DB - 6)  # a voice swells
     is_note = held_db[:, 3:-3] >= np.maximum(sides_db + _PROMINENCE_DB, level_db - _NOTE_DB)
-    # Linked alarms are near this pitch or among the piezos, and so are their overtones.
-    octaves = np.abs(np.log2(_NARROW_HZ[3:-3, None] * [1, 3, 1 / 3] / PITCHES_HZ[channel])).min(1)
-    is_other = (octaves > 0.15) & (_NARROW_HZ[3:-3] < PIEZO_HZ)
-    return bool(is_note[:, is_other].any(1).mean() >= _MELODY_SHARE)
+    return bool(np.count_nonzero((is_note & is_loud).any(1)) >= _MELODY_SHARE * len(is_loud))
+
+
+@functools.cache
+def _may_be_notes(channel: int) -> np.ndarray:
+    """Linked alarms are near this pitch or among the piezos, and so are their overtones."""
+    ratios = _NARROW_HZ[3:_LOW_CHANNELS, None] * [1, 3, 1 / 3] / PITCHES_HZ[channel]
+    is_other: np.ndarray = np.abs(np.log2(ratios)).min(1) > 0.15
+    return is_other

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 
-import numpy as np
-
 from streamsed.detection.frames import Cutter, Frames
 from streamsed.detection.stages.base import Scores, Slots
 from streamsed.detection.stages.signals.chains import Chains
@@ -56,12 +54,16 @@ class Signals:
         if not groups and slot not in self._chains:
             return
         chains = self._chains.get(slot) or self._chains.setdefault(slot, Chains())
-        ends = np.arange(1, len(rows_db) + 1) * ROW_SAMPLES - early_samples
-        slices = ((ends - 1) // self._slice_samples).tolist()
-        soundings, explained = chains.push(rows_db, groups, ((start + ends) / SAMPLE_RATE).tolist())
+        first_end = ROW_SAMPLES - early_samples
+        ends = range(first_end, first_end + len(rows_db) * ROW_SAMPLES, ROW_SAMPLES)
+        times_s = [(start + end) / SAMPLE_RATE for end in ends]
+        soundings, explained = chains.push(rows_db, groups, times_s)
+        slices = [(end - 1) // self._slice_samples for end in ends] if explained else []
         for label, rows in explained.items():
             if label in scores:
-                scores[label][row, [slices[each] for each in rows]] = 0
+                own = scores[label][row]
+                for each in rows:
+                    own[slices[each]] = 0
         for label, at, sound in soundings:
             for name in (label, ALARM):
                 if name in scores:
