@@ -22,7 +22,7 @@ _SUFFIXES = (
     ".aif .aiff .aifc .au .caf .w64 .wma .ts"
 )
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
-_BLOCK_VALUES = 327680  # 20 s at 16 kHz mono: about what the engines take at once
+_BLOCK_VALUES = 327_680  # 20 s at 16 kHz mono: about what the engines take at once
 
 
 def find_audio_files(folder: Path) -> list[Path]:

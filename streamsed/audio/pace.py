@@ -85,19 +85,30 @@ def wrong_rate(ratio: float, declared_rate: int, setting: str) -> str:
 class Napper:
     """Sleeps while a block's packets arrive, since waking for each costs more than decoding it.
 
-    It wakes before the earliest that the last of them can come, so it adds no delay.
+    It wakes before the earliest that the last of them can come, so it adds no delay. But among
+    other streams it sleeps on to the clock's next tick, so that all are handled together.
     """
 
     _EARLY_S = 0.012
     _DRIFT = 0.003
+    _TICKS_S = {32: 0.32, 3: 0.08, 0: 0.001}  # from this many streams on
+    _PUNCTUAL_EVERY = 16  # naps, or it would never learn that a camera's clock is fast
 
     def __init__(self) -> None:
         self._due_s = math.inf  # when the audio so far would have come, at the best pace yet seen
+        self._naps = 0
 
-    def nap_s(self, received_s: float, needed_s: float, now_s: float) -> float:
+    def nap_s(self, received_s: float, needed_s: float, now_s: float, streams: int) -> float:
         """After `received_s` more of audio: how long to sleep before `needed_s` more can be in."""
         due_s = self._due_s + received_s * (1 + self._DRIFT)
         self._due_s = min(due_s, now_s)
         if now_s < due_s - self._EARLY_S / 2:  # it was waiting already, and so more may be
             return 0.0
-        return max(0.0, self._due_s + needed_s - self._EARLY_S - now_s)
+        wake_s = self._due_s + needed_s - self._EARLY_S
+        if wake_s <= now_s:
+            return 0.0
+        self._naps += 1
+        if self._naps % self._PUNCTUAL_EVERY:
+            tick_s = next(tick_s for least, tick_s in self._TICKS_S.items() if streams >= least)
+            wake_s = math.ceil(wake_s / tick_s) * tick_s
+        return wake_s - now_s

@@ -11,8 +11,8 @@ from streamsed.daemon.monitored_source import MonitoredSource
 from streamsed.detection.pipeline import Batch, Pipeline, batched, infer
 from streamsed.units import Floats
 
-_MANY_SOURCES = 16
-_GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0004, 0.05
+_MANY_SOURCES = 6
+_GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0006, 0.05
 
 
 class _Arrival(NamedTuple):

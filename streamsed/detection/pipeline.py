@@ -177,6 +177,8 @@ class Pipeline:
 
 def open_pipeline(model: Model, compute: Compute, rulebook: Rulebook) -> Pipeline:
     """One with a scorer to itself."""
+    # Once glibc has freed this much at once, it keeps a step's arrays paged in for the next step.
+    np.empty(8 << 20, np.uint8)
     return Pipeline(Scorer(model, open_engine(model, compute), slots=1), rulebook)
 
 

@@ -137,6 +137,20 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 kinds.setdefault(label.name, by_class[label.traits.device_class])
         return kinds
 
+    def own_scores(self, members: Floats) -> Floats:
+        """[..., member, label] to [..., label]. Until it has gone on, a smoke alarm is a beep."""
+        scores: Floats = members.sum(-2) / np.float32(self.members)
+        if self._beeping_columns:
+            beep, smoke = (scores[..., column] for column in self._beeping_columns)
+            beep += smoke * (1 - beep)
+        return scores
+
+    @cached_property
+    def _beeping_columns(self) -> tuple[int, ...]:
+        own = {label.name: label.evidence for label in self.labels[: self.outputs]}
+        waits = BEEP in own and own.get(SMOKE_ALARM) == "lasting"
+        return tuple(map(self.names.index, (BEEP, SMOKE_ALARM))) if waits else ()
+
     @property
     def as_stored(self) -> "Spec":
         labels = tuple(label for label in self.labels if label.evidence != "pattern")

@@ -27,4 +27,4 @@ class Trunk:
         outputs, embedding = run_whole(self._engine, self.spec, log_mel)
         by_slice = log_mel.reshape(1, len(embedding), -1, log_mel.shape[1])
         inputs, _ = head_inputs(embedding[None], by_slice)
-        return Activations(inputs[0], to_logits(outputs[:, 0].mean(1)))
+        return Activations(inputs[0], to_logits(self.spec.own_scores(outputs[:, 0])))

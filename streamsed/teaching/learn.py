@@ -16,7 +16,7 @@ from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.model.folder import ALARM, LOUD, Model, Traits, load_model
+from streamsed.model.folder import LOUD, Model, Traits, load_model
 from streamsed.model.learnt import Learnt, LearntModels, Outcome
 from streamsed.plumbing.names import spoken
 from streamsed.store.reviews import Review, Reviews
@@ -144,12 +144,7 @@ def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> 
             )
             break
         except WouldDeafenError:
-            if (
-                name == ALARM
-                or not false
-                or len(false) + len(examples) == 1
-                or len(doubted) == _MOST_DOUBTED
-            ):
+            if not false or len(false) + len(examples) == 1 or len(doubted) == _MOST_DOUBTED:
                 raise
             doubted.append(_described(false.pop().review))
     notes = [f"Passed over, since other sounds would go unheard too: {text}." for text in doubted]

@@ -14,7 +14,7 @@ from streamsed.model.folder import ALARM, LOUD, MAX_LABELS, Label, Model, Traits
 from streamsed.model.negatives import ORDINARY, OTHER_MAKE, Negatives, read_negatives
 from streamsed.model.rules import Rule
 from streamsed.model.trunk import Trunk
-from streamsed.plumbing.names import check_name
+from streamsed.plumbing.names import check_name, spoken
 from streamsed.plumbing.progress import progress
 from streamsed.teaching.examples import NamedAudio, find_examples
 from streamsed.teaching.fitting import Fitted, calibrated, fit, set_aside
@@ -85,10 +85,10 @@ def teach(
     sounds = _sounds(recordings, trunk)
     if not known and len({example for example, _ in sounds}) < 2:
         raise UsageError("one example is too few to learn from; give at least two, and best five")
-    if name == ALARM and not sounds:
+    if not sounds and (name == ALARM or (known and known.evidence == "lasting")):
         raise WouldDeafenError(
-            "Alarm cannot be taught to pass a sound over, since a real alarm may sound the same. "
-            "Acknowledge or snooze it when it comes"
+            f"{spoken(name)} cannot be taught to pass over a sound that goes on, since a real "
+            "alarm may sound the same. Acknowledge or snooze it when it comes"
         )
     examples = [samples for _, samples in sounds]
     if known and known.evidence == "tune":

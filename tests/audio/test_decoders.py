@@ -57,13 +57,14 @@ def test_gathered_packets_give_the_same_samples_in_whole_blocks(rate, channels):
 
 @pytest.mark.parametrize("backlog_s", [0, 8])
 @pytest.mark.parametrize("pace", [0.999, 1.001])
-def test_naps_delay_no_block(backlog_s, pace):
+@pytest.mark.parametrize(("streams", "tick_s"), [(1, 0), (6, 0.08), (100, 0.32)])
+def test_naps_delay_no_block_beyond_the_next_tick(backlog_s, pace, streams, tick_s):
     """Not in the burst with which a server begins, and not when its clock drifts."""
     rng, napper, now_s, slept_s = np.random.default_rng(0), Napper(), 0.0, 0.0
     for number in range(1, 2000):
         arrival_s = max(0, number * 0.16 * pace - backlog_s) + rng.exponential(0.004)
-        assert now_s < arrival_s + 0.03
+        assert now_s < arrival_s + 0.03 + tick_s
         now_s = max(now_s, arrival_s)
-        nap_s = napper.nap_s(0.16, 0.16, now_s)
+        nap_s = napper.nap_s(0.16, 0.16, now_s, streams)
         now_s, slept_s = now_s + nap_s, slept_s + nap_s
     assert slept_s > 0.7 * now_s

@@ -99,8 +99,8 @@ def test_a_closed_pipe_ends_quietly(processes, alarm_wav, command):
 def test_the_demo_says_that_it_is_synthesised():
     done = run("demo", "--speed", "0", "--bind", free_endpoint())
     heard = [line["label"] for line in json_lines(done.stdout) if line["type"] == "onset"]
-    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 10
-    assert heard == ["doorbell", "knock", "beep", "glass_break", "smoke_alarm"]
+    assert "synthesised" in done.stderr and len(json_lines(done.stdout)) == 14
+    assert heard == ["doorbell", "knock", "beep", "glass_break", "beep", "alarm", "smoke_alarm"]
 
 
 def test_subscribe_and_the_examples_follow_a_daemon(processes, tmp_path):

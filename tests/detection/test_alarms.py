@@ -92,6 +92,20 @@ def test_an_alarm_that_speaks_is_one_event_within_20_s(name):
     assert alarm.detected_at < 3 + 20 and alarm.onset < 3 + 3
 
 
+@pytest.mark.parametrize("later_hz", [900, 3150])
+def test_beeps_then_talk_and_another_short_sound_are_no_alarm(later_hz):
+    placed = (2, beepers.beeps(5, 2000, 0.5, 0.5)), (8, 0.5 * beepers.voice(4))
+    assert not {*labels_of(heard(sounds.scene(20, *placed, (14, tone(1.5, later_hz)))))} & ALARMS
+
+
+def test_a_kettle_is_no_smoke_alarm():
+    rng, elapsed = np.random.default_rng(0), np.arange(20 * sounds.RATE) / sounds.RATE
+    wavering = np.interp(elapsed, np.arange(41) / 2, rng.normal(0, 12, 41))
+    pitch_hz = 3200 - 450 * np.exp(-elapsed / 3) + wavering
+    whistle = 0.1 * np.sin(2 * np.pi * pitch_hz.cumsum() / sounds.RATE) * np.minimum(elapsed / 3, 1)
+    assert "smoke_alarm" not in labels_of(heard(sounds.scene(25, (2, whistle))))
+
+
 def test_a_double_chirp_is_a_low_battery_and_no_alarm():
     chirps = beepers.every(30, 3, beepers.beeps(2, 3200, 0.08, 0.3))
     labels = labels_of(heard(sounds.scene(70, (5, chirps))))

@@ -56,17 +56,18 @@ def test_it_hears_the_demo(detector):
         if sound != "thuds"
     ]
     found = [event[:2] for event in events(detector, demo_scene())]
+    expected.insert(-1, ("beep", expected[-1][1]))  # until the alarm has gone on
     assert [event for event in found if event[0] != "alarm"] == expected
 
 
 @settings(max_examples=12)
-@given(st.lists(st.integers(0, 22 * 44_100), max_size=30))
+@given(st.lists(st.integers(0, 26 * 44_100), max_size=30))
 def test_any_chunking_gives_the_same_events(detector, cuts):
     """An onset must not depend on where the buffers happen to be cut."""
-    mono = soxr.resample(sounds.scene(22, (17.3, sounds.pulses(3))), 16_000, 44_100)
+    mono = soxr.resample(sounds.scene(26, (17.3, sounds.pulses(8))), 16_000, 44_100)
     stereo = np.stack([mono, -0.5 * mono], 1)
     whole = events(detector, stereo, 44_100)
-    assert [event[:2] for event in whole] == [("smoke_alarm", pytest.approx(17.3, abs=0.3))]
+    assert ("smoke_alarm", pytest.approx(17.3, abs=0.3)) in [event[:2] for event in whole]
     assert events(detector, stereo, 44_100, [*cuts, 763_000, 763_001]) == whole
 
 

@@ -10,10 +10,14 @@ from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
 from streamsed.model.engines.choice import open_engine
 from streamsed.model.engines.pytorch import TorchEngine, load_networks
+from streamsed.model.folder import load_model
+from streamsed.training.saving import save_model
+from streamsed.training.synthesis.demo import demo_scene
 from testbed import sounds
 from testbed.models import random_model
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
+ONNX = Compute(engine="onnx")
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +26,10 @@ def models(tmp_path_factory, shipped):
         name: random_model(tmp_path_factory.mktemp(name), name, 2 if name == "gcnn" else 1)
         for name in ("gccaps", "gcnn", "gcrnn", "emsi")
     }
-    return made | {"home": (shipped, load_networks(shipped))}
+    # The shipped weights as floats. Their graph of integers has tests of its own.
+    folder, networks = tmp_path_factory.mktemp("home"), load_networks(shipped)
+    save_model(folder, networks, shipped.spec.labels[: shipped.spec.outputs], shipped.spec.features)
+    return made | {"home": (load_model(folder), networks)}
 
 
 def plain(model):
@@ -77,10 +84,32 @@ def test_streamed_scores_and_tags_equal_the_whole_forward_pass(models, name, dev
         samples = signal(model, slices)
         scores, tags = streamed(model, samples, device=device, engine=engine)
         expected_scores, expected_tags = whole(model, networks, samples)
+        if engine == "window" and model.spec.architecture.recurrent_units:
+            # It starts afresh for each slice, and so forgets what came before the window.
+            scores, expected_scores = scores[:window], expected_scores[:window]
         np.testing.assert_allclose(scores, expected_scores, atol=1e-4)
         if slices <= window:
             np.testing.assert_allclose(tags[-1], expected_tags, atol=1e-4)
     assert expected_scores.std(0).max() > 0.01
+
+
+def test_integers_give_the_same_scores_a_slice_at_a_time(shipped):
+    log_mel, engine = shipped.log_mel().whole(demo_scene())[None], open_engine(shipped, ONNX)
+    whole = engine.step([0], log_mel, log_mel[..., 0]).outputs
+    engine.reset(0)
+    parts = [engine.step([0], part, part[..., 0]).outputs for part in np.split(log_mel, 200, 1)]
+    # The first layer is in floats, whose last digit may tip one integer.
+    assert np.abs(np.concatenate(parts, 1) - whole)[:, :, 0].mean() < 1e-4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_card)])
+def test_integers_and_floats_hear_the_same(shipped, device):
+    integers, floats = (
+        open_pipeline(shipped, compute, resolve(shipped.spec)).run([demo_scene()])
+        for compute in (ONNX, Compute(device=device, engine="torch"))
+    )
+    expected = [(event.label, pytest.approx(event.onset, abs=0.17)) for event in floats]
+    assert [(event.label, event.onset) for event in integers] == expected and len(expected) > 4
 
 
 @pytest.mark.parametrize("chunks", [1, 7, 400])
@@ -127,16 +156,15 @@ def test_a_network_that_cannot_stream_recomputes_its_window(models, name, engine
         pytest.param("cuda", True, 0.05, marks=needs_card),
     ],
 )
-def test_sources_in_changing_batches_keep_their_own_state(shipped, device, half, tolerance):
+def test_sources_in_changing_batches_keep_their_own_state(models, device, half, tolerance):
+    model = models["home"][0]
+    alone = open_engine(model, ONNX, 5)
     batched = (
-        open_engine(shipped, Compute(engine="onnx"), 5)
-        if device == "onnx"
-        else TorchEngine(shipped, 5, 1, device, half)
+        open_engine(model, ONNX, 5) if device == "onnx" else TorchEngine(model, 5, 1, device, half)
     )
-    alone = open_engine(shipped, Compute(engine="onnx"), 5)
     rng = np.random.default_rng(0)
     features = [
-        shipped.log_mel().whole(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
+        model.log_mel().whole(sounds.scene(8, (slot / 2, sounds.pulses(3)), seed=slot))
         for slot in range(5)
     ]
     for step in range(25):

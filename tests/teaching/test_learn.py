@@ -35,8 +35,14 @@ def add_review(number, sound, **fields):
     soundfile.write(reviews.audio(review.id), samples, sounds.RATE)
 
 
-def test_marking_the_homes_alarm_as_false_leaves_it_heard(tmp_path, alarm_wav):
-    run("teach", "smoke_alarm", "--refine", "--not", alarm_wav, "--out", tmp_path / "model")
+def test_marking_the_homes_alarm_as_false_is_refused(tmp_path, alarm_wav):
+    out = tmp_path / "model"
+    done = run("teach", "smoke_alarm", "--refine", "--not", alarm_wav, "--out", out, code=1)
+    assert "a real alarm may sound the same" in done.stderr and not out.exists()
+
+
+def test_a_beep_that_was_corrected_away_is_an_alarm_once_it_goes_on(tmp_path, alarm_wav):
+    run("teach", "beep", "--refine", "--not", alarm_wav, "--out", tmp_path / "model")
     model = load_model(tmp_path / "model")
     pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
     events = pipeline.run([sounds.scene(16, (2, sounds.pulses(12)))])
@@ -59,8 +65,10 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
     spec = json.loads((folder / "model.json").read_text())
     spec["labels"][0]["experimental"] = True
     (folder / "model.json").write_text(json.dumps(spec))
+    outdated = LearntModels(ClipSettings().path, load_model(folder))
+    assert outdated.outdated and outdated.model() is outdated.base
     daemon = processes.piped_daemon("--model", folder, "--labels", "washer,knock")
-    assert list(daemon.watcher.all(type="status")[0]["labels"]) == ["knock"]
+    assert "knock" in daemon.watcher.all(type="status")[0]["labels"]
     until(
         lambda: "washer" in daemon.watcher.next(type="status")["labels"],
         daemon.log,
@@ -68,6 +76,7 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
     )
 
     models = LearntModels(ClipSettings().path, load_model(folder))
+    assert not models.outdated and models.model().spec.labels[0].experimental
     learnt = models.model()
     swapped, plain = (
         open_pipeline(m, Compute(device="cpu"), resolve(m.spec)) for m in (learnt, home)

@@ -69,7 +69,8 @@ def test_other_scores_are_untouched_on_every_engine(taught, home, engine):
 
     after = scores(load_model(taught[0]), engine, 9)
     assert np.array_equal(np.delete(after, home.spec.outputs, 1), scores(home, engine, 9))
-    np.testing.assert_allclose(after, scores(load_model(taught[0]), "onnx", 1), atol=1e-3)
+    np.testing.assert_allclose(after, scores(load_model(taught[0]), engine, 1), atol=1e-3)
+    assert after[:, home.spec.outputs].max() > 0.9
 
 
 def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
@@ -84,11 +85,11 @@ def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
         seconds=27,
         seed=3,
     )
-    assert onsets(scene, taught[0], "smoke_alarm") == [2, 16]
+    assert onsets(scene, taught[0], "beep") == [2, 16]
     before = {path.name: path.read_bytes() for path in taught[0].iterdir()}
     run(
         "teach",
-        "smoke_alarm",
+        "beep",
         "--refine",
         "--not",
         mistaken,
@@ -98,7 +99,7 @@ def test_a_shipped_label_is_corrected_by_its_false_alarms(taught, tmp_path):
         "--out",
         tmp_path / "model",
     )
-    assert onsets(scene, tmp_path / "model", "smoke_alarm") == [16]
+    assert onsets(scene, tmp_path / "model", "beep") == [16]
     assert onsets(scene, tmp_path / "model", "washer") == [23]
     assert {path.name: path.read_bytes() for path in taught[0].iterdir()} == before
 

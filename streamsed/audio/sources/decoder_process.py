@@ -13,6 +13,7 @@ import pickle
 import queue
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from collections.abc import Iterator
 from streamsed.audio.conditioning import Loss
 from streamsed.audio.screening import Screener
 from streamsed.audio.sources.base import SourceLostError, unexpected
-from streamsed.audio.sources.scheduling import wait_for_turns
+from streamsed.audio.sources.scheduling import keep_to_one_core, wait_for_turns
 from streamsed.audio.sources.stream import NetworkStream, network_stream
 
 _HANGING_UP_S = 0.5  # so that cameras are told, and stop sending
@@ -33,6 +34,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.getLogger("streamsed").addHandler(logging.handlers.QueueHandler(_log_records))
     wait_for_turns()
+    keep_to_one_core(int(sys.argv[1]))
     control, stop = socket.socket(fileno=0), threading.Event()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         line = socket.socket(fileno=descriptors[0])

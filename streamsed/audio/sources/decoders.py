@@ -28,11 +28,11 @@ _CONNECTING_PATIENCE_S, _PATIENCE_JITTERS = 90, 5
 
 
 class _Process:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
-                [sys.executable, "-Pm", "streamsed.audio.sources.decoder_process"],
+                [sys.executable, "-Pm", "streamsed.audio.sources.decoder_process", str(number)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # FFmpeg's errors quote passwords
@@ -71,7 +71,7 @@ class Decoders:
         key = number % groups, groups
         with self._lock:
             if key not in self._processes or self._processes[key].has_ended:
-                self._processes[key] = _Process()
+                self._processes[key] = _Process(key[0])
             return self._processes[key]
 
 

@@ -125,7 +125,8 @@ class NetworkStream:
             for block in gatherer.condition(self._decode(container, stop)):
                 self._has_sent_sound, self._needs_video = True, with_video
                 received_s = block.seconds if isinstance(block, Loss) else len(block) / SAMPLE_RATE
-                nap_s = napper.nap_s(received_s, gatherer.needed_s, time.monotonic())
+                streams = threading.active_count() - 1  # a decoder process has a thread for each
+                nap_s = napper.nap_s(received_s, gatherer.needed_s, time.monotonic(), streams)
                 yield block
                 if nap_s:
                     time.sleep(nap_s)

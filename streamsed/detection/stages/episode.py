@@ -25,13 +25,13 @@ _ROWS_PER_SLICE = 4
 _LAGS_S = (2.5, 11.0)  # some multiple of any alarm's cycle is among them
 _LEAST_OVERLAP_S = 1.0
 # The surer the network, the less exactly the sound need repeat: at a score of 0, and of 1.
-_SIMILARITIES = (0.72, 0.42)
+_SIMILARITIES = (0.6, 0.3)
 _HELD_SCORE, _HELD_DB, _TONE_DB, _TONE_BANDS = 0.5, 6.0, 8.0, 3
 _STROKES_HZ, _STROKES_S, _LINE_HZ = (24, 110), 3.2, 7
 _LOWEST_TONE_HZ, _INSECTS_HZ = 400, (1700, 7000)
 _MOST_STROKES = 1.5
 _RINGS_REST_S = 1.0
-_WAVERING = (0.008, 0.06)  # how far a kettle's pitch strays, as a share of it
+_WAVERING_BANDS = (0.2, 2.0)  # how far a kettle's pitch strays
 
 
 class Moment(NamedTuple):
@@ -49,7 +49,8 @@ class Episode:
         self._last, self._slice_s = first, slice_s
         self._moments: deque[Moment] = deque()
         self._samples: deque[Floats] = deque(maxlen=math.ceil(_STROKES_S / slice_s))
-        self._burst: list[Moment] = []  # the start of the newest
+        self._sampled = round(_SAMPLED_S / slice_s)
+        self._burst: list[Moment] = []  # the newest, until it is an alarm
         self._speech_s = 0.0
         self.is_alarm = self._is_whistle = False
         self.scores: Sequence[float] = ()  # for each label, once it is an alarm
@@ -112,18 +113,21 @@ class Episode:
         if (moment.number - self._checked) * self._slice_s > _RECHECK_S and self._has_gone_on():
             self._checked = moment.number
             if not self.is_alarm and self._is_like_an_alarm():
-                self.is_alarm, self._is_whistle = True, wavers(np.array(self._samples))
+                self.is_alarm, self._is_whistle = True, wavers(_new_power(self._moments).sum(1))
             if self.is_alarm:
                 self.scores = self._throughout()
 
     def _drop_other_sounds(self, moment: Moment) -> None:
         """A doorbell before an alarm is no part of it, and a timer has not gone on since one."""
         self._burst.append(moment)
-        if len(self._burst) != round(_SAMPLED_S / self._slice_s):
+        if len(self._burst) != self._sampled:
             return
         by_slice = _new_power(self._moments).sum(1)
         earlier, own = (part.sum(0) for part in np.split(by_slice, [-len(self._burst)]))
-        if earlier @ own < _LEAST_LIKENESS * np.linalg.norm(earlier) * np.linalg.norm(own):
+        is_alike = earlier @ own >= _LEAST_LIKENESS * np.linalg.norm(earlier) * np.linalg.norm(own)
+        scores = [max(each.scores) for each in self._moments]
+        earlier_score, own_score = max(scores[: -len(self._burst)] or [0]), max(scores)
+        if not is_alike or earlier_score < own_score / 2:
             self._moments = deque(self._burst)
             self._begin(self._burst[0].number)
 
@@ -137,7 +141,7 @@ class Episode:
             return self._heard_share() >= _LEAST_SHARE
         heard_s = len(self._moments) * self._slice_s
         if heard_s >= (_LEAST_SPOKEN_S if self._spoken_rests else WAIT_S):
-            return True
+            return len(self._burst) >= self._sampled  # or it may yet prove to be another sound
         return self._bursts >= _LEAST_BURSTS
 
     def _throughout(self) -> list[float]:
@@ -195,13 +199,13 @@ def repetition(rows: Floats, lags: np.ndarray) -> float:
     return float((matches / np.sqrt(earlier * later + 1e-9) * compared).max())
 
 
-def wavers(slices: Floats) -> bool:
-    """Whether a tone's pitch creeps about, as a kettle's does. A sounder holds it, or sweeps fast."""
-    lowest = round(_LOWEST_TONE_HZ * slices.shape[1] / SAMPLE_RATE)
-    pitches = lowest + np.abs(np.fft.rfft(slices))[:, lowest:].argmax(1)
+def wavers(power: Floats) -> bool:
+    """Whether a tone in [slice, band] creeps about like a kettle's, and unlike a sounder's."""
+    bands = (power.sum(0).argmax() + np.arange(-3, 4)).clip(0, power.shape[1] - 1)
+    pitches = power[:, bands] @ bands / (power[:, bands].sum(1) + 1e-30)
     low, high = np.percentile(pitches, (10, 90))
     is_slow = high - low > 3 * np.percentile(np.abs(np.diff(pitches)), 75)
-    return bool(is_slow and _WAVERING[0] < (high - low) / low < _WAVERING[1])
+    return bool(is_slow and _WAVERING_BANDS[0] < high - low < _WAVERING_BANDS[1])
 
 
 def wing_strokes(samples: Floats) -> float:

@@ -41,12 +41,9 @@ class Lasting:
         )
         is_heard = (sounds >= self._heard).any(2) & is_recent
         for label in self._labels:
-            own = scores[label.name]
-            own *= is_recent
-            if label.evidence == "lasting":
-                if label.name == SMOKE_ALARM and BEEP in scores:
-                    scores[BEEP][:] += own * (1 - scores[BEEP])  # either of the two
-                own[:] = 0
+            scores[label.name][:] *= is_recent if label.evidence != "lasting" else False
+            if label.name == SMOKE_ALARM and label.evidence == "lasting" and BEEP in scores:
+                scores[BEEP][:] *= is_recent
         if not self._episodes and not is_heard.any():
             return
         for row, (slot, any_heard) in enumerate(zip(slots.tolist(), is_heard.any(1), strict=True)):
@@ -88,7 +85,7 @@ class Lasting:
                 if episode.lasted_s >= WAIT_S:
                     self._raise(episode, sounds[index], scores, row, index)
             elif episode:
-                episode.rest(np.count_nonzero(frames.is_new[row, index]) >= _VOICE_BANDS)
+                episode.rest(int(np.count_nonzero(frames.is_new[row, index])) >= _VOICE_BANDS)
         if episode:
             self._episodes[slot] = episode
 

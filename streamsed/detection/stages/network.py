@@ -12,6 +12,7 @@ from streamsed.units import Floats
 class Network:
     def __init__(self, spec: Spec, engine: Engine, slots: int) -> None:
         self._engine, self._frames_per_slice = engine, spec.architecture.frames_per_slice
+        self._spec = spec
         unheard = np.zeros((2, spec.members, spec.outputs), np.float32)
         unheard[1] = -np.inf  # no attention
         self._outputs = History(slots, spec.window_slices, unheard)
@@ -21,9 +22,8 @@ class Network:
         # A network that looks ahead begins with answers for the time before the start.
         slices = scores.values.shape[1]
         outputs, scores.embedding = outputs[:, -slices:], embedding[:, -slices:]
-        members = outputs[:, :, 0]
-        scores.uncorrected = members[:, :, 0] if members.shape[2] == 1 else members.mean(2)
-        scores.values[..., : members.shape[3]] = scores.uncorrected
+        scores.uncorrected = self._spec.own_scores(outputs[:, :, 0])
+        scores.values[..., : self._spec.outputs] = scores.uncorrected
         scores.recent_outputs = self._outputs.before(slots, outputs)
         self._outputs.push(slots, outputs)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from streamsed.config.settings_files import Settings
 
@@ -29,7 +29,8 @@ class Architecture(Settings, frozen=True):
     causal: bool = False
     norm_before_gate: bool = False  # there it folds into the convolution on export
     floor_channel: bool = False  # a second input: each band's height over its recent minimum
-    recurrent_units: Annotated[int, Meta(ge=0, le=4096)] = 0  # of a GRU after the layers
+    # Of a GRU after the layers. Left out without one, since learnt models know their base's text.
+    recurrent_units: Annotated[int, Meta(ge=0, le=4096)] | UnsetType = UNSET
     dropout: Share = 0.0
     primary_channels: Size = 64
     primary_kernel: tuple[Size, Size] = (3, 3)

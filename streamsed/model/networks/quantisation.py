@@ -38,12 +38,31 @@ def quantised(model: onnx.ModelProto, scenes: Iterable[Floats]) -> onnx.ModelPro
                 reduce_range=True,  # or AVX2 without VNNI would overflow
                 activation_type=QuantType.QUInt8,
                 nodes_to_quantize=_trunk_nodes(model.graph),
+                # A usual scene's range, which halves the error that the widest one's gives.
+                extra_options={"CalibMovingAverage": True},
             )
             result = onnx.load(integers)
     finally:
         logging.disable(logging.NOTSET)
     del result.graph.value_info[:]
+    _scale_states(result.graph)
     return result
+
+
+def _scale_states(graph: onnx.GraphProto) -> None:
+    """Give each layer's kept rows the scale of the new rows that they are joined with.
+
+    They then come back as the very integers that they were, so scores do not depend on the steps.
+    """
+    makers = {name: node for node in graph.node for name in node.output}
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        parts = [makers.get(name) for name in node.input] if node.op_type == "Concat" else []
+        scaled = [part for part in parts if part and part.op_type == "DequantizeLinear"]
+        if len(scaled) == 2 and "embedding" not in node.output:
+            for kept, new in zip(scaled[0].input[1:], scaled[1].input[1:], strict=True):
+                tensors[kept].CopyFrom(tensors[new])
+                tensors[kept].name = kept
 
 
 def _trunk_nodes(graph: onnx.GraphProto) -> list[str]:

@@ -25,4 +25,4 @@ class Recurrence(nn.Module):
             added: Tensor = self.output(states)
         if stream:
             stream.state.append(last[0])
-        return rows + added.unflatten(2, (rows.shape[3], rows.shape[1])).permute(0, 3, 1, 2)
+        return rows + torch.unflatten(added, 2, (rows.shape[3], rows.shape[1])).permute(0, 3, 1, 2)

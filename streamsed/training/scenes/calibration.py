@@ -27,7 +27,7 @@ from streamsed.training.scenes.validation import Truth
 from streamsed.units import Floats
 
 # False alerts an hour, over all labels, in validation scenes far busier than a home.
-BUDGETS: dict[Sensitivity, float] = {"low": 5.0, "normal": 13.0, "high": 36.0}
+BUDGETS: dict[Sensitivity, float] = {"low": 5.0, "normal": 14.0, "high": 36.0}
 
 _OWN_SHARE = 0.8  # of a label's distance from the others' level of false scores
 _WORST_PEAKS_AN_HOUR = 4

@@ -45,7 +45,7 @@ class EarlierModel:
 
     def fits(self, architecture: Architecture) -> bool:
         """Whether all its weights have a place there. A recurrent layer may be new."""
-        without = msgspec.structs.replace(architecture, recurrent_units=0)
+        without = msgspec.structs.replace(architecture, recurrent_units=msgspec.UNSET)
         return self.network.architecture in (architecture, without)
 
     @torch.no_grad()

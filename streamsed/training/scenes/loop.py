@@ -121,7 +121,7 @@ class _Batches(Dataset[tuple[Batch, Placed]]):
             self,
             batch_size=None,
             num_workers=workers,
-            collate_fn=tuple,  # type: ignore[arg-type]
+            collate_fn=tuple,
             multiprocessing_context="fork" if workers else None,  # they share the sounds
         )
 

@@ -17,6 +17,7 @@ from streamsed.detection.stages.signals.tones import (
     PITCHES_HZ,
     ROW_FRAMES,
     ROW_S,
+    SCALE,
     narrow_powers,
     neighbours,
     row_levels_db,
@@ -120,7 +121,7 @@ class Group(NamedTuple):
     margin: float = 0.0  # below 0, other groups must make up for it
     is_clear: bool = True  # whether one more like it is enough
     is_distinct: bool = True  # whether its pulses could be counted, and then it was over
-    is_alone: bool = True  # whether no further pulse came
+    is_alone: bool = True  # whether no further pulse came before or after
 
 
 class _Tones(NamedTuple):
@@ -289,10 +290,11 @@ def _four_pulses(rows_db: Floats, powers: Floats, tones: _Tones) -> Iterator[tup
     has_risen = levels_db - np.maximum(before_db, rests_db[:, 0]) >= _RISE_DB
     if not has_risen.any():
         return
+    are_first = (rests_db[:, :_SHORT_REST_ROWS].max(1) < levels_db - _RISE_DB / 2)[has_risen]
     tones, levels_db = tones.where(has_risen), levels_db[has_risen]
     frames = (tones.rows[:, None] + 1) * ROW_FRAMES + np.arange(_PAST_FRAMES)
     channels = tones.channels[:, None, None] + np.arange(-3, 4)
-    nearby = powers[tones.sources[:, None, None], frames[..., None], channels]
+    nearby = powers[tones.sources[:, None, None], frames[..., None], channels] * SCALE
     amplitudes = np.sqrt(nearby[..., 3]) / 10 ** (levels_db[:, None] / 20)
     starts = (amplitudes > 0.4).argmax(1)
     have_ended = amplitudes[:, -2:].mean(1) < _ENDED * amplitudes.max(1)
@@ -321,7 +323,7 @@ def _four_pulses(rows_db: Floats, powers: Floats, tones: _Tones) -> Iterator[tup
             is_clear = bool(is_piezo and rhythm >= _CLEAR_RHYTHM)
             is_distinct = bool(have_ended[at] and rhythm >= _RHYTHM)
             lasted_s, margin = _BURST_ROWS * ROW_S, rhythm - needed
-            traits = is_clear, is_distinct, bool(are_over[at])
+            traits = is_clear, is_distinct, bool(are_first[at] and are_over[at])
             yield source, Group(4, row, channel, level_db, lasted_s, margin, *traits)
 
 
@@ -379,7 +381,8 @@ def _may_be_partners(channel: int, partner: _Partner) -> np.ndarray:
     is_other: np.ndarray = (ratios > _LINKED_RATIO) & (ratios < partner.widest_ratio)
     is_other &= np.abs(ratios / ratios.round() - 1) > np.where(_NARROW_HZ < 600, 0.12, 0.04)
     is_other &= np.minimum(_NARROW_HZ, pitch_hz) < PIEZO_HZ  # linked piezos differ widely
-    return is_other & (_NARROW_HZ > 300)
+    is_other &= _NARROW_HZ > 300
+    return is_other
 
 
 def _is_in_a_melody(rows_db: Floats, channel: int, level_db: float) -> bool:

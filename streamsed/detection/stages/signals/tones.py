@@ -18,7 +18,7 @@ ROW_SAMPLES = ROW_FRAMES * HOP_SAMPLES
 _BIN_HZ = SAMPLE_RATE / FRAME_SAMPLES
 _BINS = slice(round(300 / _BIN_HZ), round(4900 / _BIN_HZ))
 _BIN_PITCHES_HZ = np.arange(_BINS.start, _BINS.stop) * _BIN_HZ
-_SCALE = np.float32(8 / FRAME_SAMPLES**2)  # a sine's bin then holds its mean square
+SCALE = np.float32(8 / FRAME_SAMPLES**2)  # a sine's bin then holds its mean square
 _SILENCE = 1e-11
 
 # A rattling piezo horn smears its tone, so wide channels follow the narrow ones.
@@ -37,14 +37,14 @@ def neighbours(distance: int) -> np.ndarray:
 
 
 def narrow_powers(spectra: Floats) -> Floats:
-    """[source, frame, bin] to [source, frame, narrow channel]."""
-    return spectra[..., _BINS] * _SCALE
+    """[source, frame, bin] to [source, frame, narrow channel], still to be multiplied by SCALE."""
+    return spectra[..., _BINS]
 
 
 def row_levels_db(powers: Floats) -> Floats:
     """[source, frame, narrow channel] to [source, row, channel]."""
     narrow = np.einsum("rfc->rc", powers.reshape(-1, ROW_FRAMES, NARROW_CHANNELS))
-    narrow *= 1 / ROW_FRAMES
+    narrow *= SCALE / ROW_FRAMES
     levels_db: Floats = np.concatenate([narrow, narrow @ _WIDE_FILTERS], axis=1)
     levels_db += _SILENCE
     np.log(levels_db, out=levels_db)
