@@ -1,4 +1,4 @@
-"""What reviews do: one that is mistaken, and ten in a home with sounds that keep fooling it."""
+"""What ten reviews do, in a home with sounds that keep fooling it."""
 
 import argparse
 import tempfile
@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.lasting_scenes import in_room
 from streamsed.audio.files import read_file
 from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import Event, Pipeline, open_pipeline
@@ -16,43 +15,18 @@ from streamsed.detection.rulebook import resolve
 from streamsed.model.folder import Model, load_model
 from streamsed.model.learnt import LearntModels
 from streamsed.store.reviews import Review, Reviews
-from streamsed.teaching.examples import NamedAudio
-from streamsed.teaching.guard import WouldDeafenError
 from streamsed.teaching.learn import learn
-from streamsed.teaching.teach import Home, teach
 from streamsed.training.acoustics import change_speed
 from streamsed.training.datasets.layouts import read_dataset
 from streamsed.training.soundscapes import Palette, Soundscape, Take, compose, pick
 from streamsed.training.synthesis.signals import Random
-from streamsed.training.synthesis.sounders import STANDARD_SIGNALS, sounder
-from streamsed.units import SAMPLE_RATE, Floats
+from streamsed.units import SAMPLE_RATE
 
 _CONFUSERS, _REVIEWS, _MINUTES = 3, 10, 20
 
 
 def _pipeline(model: Model) -> Pipeline:
     return open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
-
-
-def report_mistakes(model: Model, palette: Palette, trials: int, rng: Random) -> None:
-    """Each trial marks one true alarm as false. Only `smoke_alarm` counts as hearing the others."""
-    real = [samples[: 6 * SAMPLE_RATE] for _, samples in palette.labelled["smoke_alarm"]]
-    makes = real + [sounder(rng, cycle, 6) for cycle in STANDARD_SIGNALS.values()]
-
-    def heard(by: Model, scenes: list[Floats]) -> list[Floats]:
-        run = _pipeline(by).run
-        return [s for s in scenes if any(event.label == "smoke_alarm" for event in run([s]))]
-
-    scenes = heard(model, [in_room(make, palette, rng, 11) for make in makes])
-    for index in np.linspace(0, len(scenes) - 1, trials).astype(int):
-        others = scenes[:index] + scenes[index + 1 :]
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                mistake = [NamedAudio("mistake", scenes[index])]
-                teach(model, "smoke_alarm", [], mistake, out := Path(folder, "model"), Home())
-                print(f"{len(heard(load_model(out), others))} of {len(others)} others are heard")
-            except WouldDeafenError as error:
-                print(f"refused: {error}")
 
 
 class SimulatedHome:
@@ -147,7 +121,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with clips.csv")
     parser.add_argument("--model", default="home")
-    parser.add_argument("--mistakes", type=int, default=6)
     parser.add_argument("--homes", type=int, default=3)
     arguments = parser.parse_args()
     model, rng = load_model(arguments.model), np.random.default_rng(0)
@@ -157,7 +130,6 @@ def main() -> None:
         if recording.split == "test" and (recording.kind == "event" or not recording.may_contain)
     ]
     world = Palette([(recording, read_file(recording.path)) for recording in test])
-    report_mistakes(model, world, arguments.mistakes, rng)
     report_homes(model, world, arguments.homes, rng)
 
 
