@@ -1,7 +1,9 @@
 """What files and streams share of FFmpeg, through any supported version of PyAV."""
 
 import contextlib
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,37 @@ def open_container(source: Any, **settings: Any) -> Any:
     if int(av.__version__.partition(".")[0]) < 19:  # later ones take any tag, and not this setting
         settings["metadata_errors"] = "ignore"
     return av.open(source, "r", **settings)
+
+
+@contextlib.contextmanager
+def open_file(path: Path, **options: str) -> Iterator[Any]:
+    """As a file object, so that FFmpeg sees neither a protocol nor an extension in the name."""
+    options |= {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
+    with (
+        open(os.open(path, os.O_RDONLY), "rb") as file,
+        open_container(file, options=options) as container,
+    ):
+        yield container
+
+
+def sound_track(container: Any, cure_for_none: str, cure_for_codec: str) -> Any:
+    """The first that can be decoded."""
+    if not container.streams.audio:
+        raise StreamsedError(f"it has no sound track; {cure_for_none}")
+    for stream in container.streams.audio:
+        if stream.codec_context is not None:
+            return stream
+    raise StreamsedError(f"its audio codec cannot be decoded; {cure_for_codec}")
+
+
+def decoded(packet: Any) -> list[Any] | None:
+    """Its frames, or None if it is damaged. A decoder may give any error for that."""
+    import av
+
+    try:
+        return list(packet.decode())
+    except av.FFmpegError:
+        return None
 
 
 def packets(container: Any, *streams: Any) -> Iterator[Any]:

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from streamsed.audio import audiomoth, headers
+from streamsed.audio import audiomoth, ffmpeg, headers
 from streamsed.audio.conditioning import Gatherer, Loss, RawBlock
-from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.errors import StreamsedError, UsageError, some_of
 from streamsed.units import SAMPLE_RATE, Floats
 
@@ -19,9 +18,10 @@ log = logging.getLogger(__name__)
 
 _SUFFIXES = (
     ".wav .wave .flac .mp3 .m4a .aac .ogg .oga .opus .webm .mp4 .mkv .mka .mov .avi .3gp .amr "
-    ".aif .aiff .aifc .au .caf .w64 .wma .ts"
+    ".aif .aiff .aifc .au .caf .w64 .wma .ts .qta"
 )
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
+_PREVIEW_SUFFIXES = (".lrv", ".lrf")  # a camera's small copy of a video, with the same sound
 _BLOCK_VALUES = 327_680  # 20 s at 16 kHz mono: about what the engines take at once
 
 
@@ -43,19 +43,29 @@ def expand_folders(paths: Iterable[Path]) -> list[Path]:
     """With each folder replaced by its recordings."""
     files = []
     for path in paths:
-        found = find_audio_files(path) if path.is_dir() else [path]
-        if not found:
-            raise UsageError(
-                f"{path} holds no audio files; name any with unusual extensions yourself"
-            )
-        if path.is_dir() and (others := sorted({*_visible_files(path)} - {*found})):
-            log.info(
-                "passed over %s in %s; name any that hold audio yourself",
-                some_of([str(other.relative_to(path)) for other in others]),
-                path,
-            )
-        files += found
+        if not path.is_dir():
+            files.append(path)
+            continue
+        is_audio = {file: _is_audio(file) for file in _visible_files(path)}
+        if not any(is_audio.values()):
+            raise UsageError(f"{path} holds no audio files; give a folder with recordings")
+        if others := [str(file.relative_to(path)) for file in is_audio if not is_audio[file]]:
+            log.info("passed over %s in %s, as no recordings", some_of(others), path)
+        files += filter(is_audio.get, is_audio)
     return files
+
+
+def _is_audio(path: Path) -> bool:
+    """A file that is named like audio counts in any case, so that its damage is reported."""
+    if path.suffix.lower() in AUDIO_SUFFIXES:
+        return True
+    if path.suffix.lower() in _PREVIEW_SUFFIXES or not path.is_file():
+        return False
+    import av
+
+    with contextlib.suppress(av.FFmpegError, OSError), ffmpeg.open_file(path) as container:
+        return any(each.codec_context and each.sample_rate for each in container.streams.audio)
+    return False
 
 
 def read_file(path: Path, channel: int | None = None) -> Floats:
@@ -133,34 +143,25 @@ def _decode_with_ffmpeg(path: Path, past_length: bool) -> Generator[RawBlock | L
     """Returns whether something was missing."""
     import av
 
-    options = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
-    options |= {"ignore_length": "1"} if past_length else {}
-    decoded_s, declared_s, damaged, holes = 0.0, 0.0, False, HoleFinder(adds_up=True)
+    options = {"ignore_length": "1"} if past_length else {}
+    decoded_s, declared_s, damaged, holes = 0.0, 0.0, False, ffmpeg.HoleFinder(adds_up=True)
     try:
-        # As a file object, so that FFmpeg sees neither a protocol nor an extension in the name.
-        with (
-            open(os.open(path, os.O_RDONLY), "rb") as file,
-            open_container(file, options=options) as container,
-        ):
-            if not container.streams.audio:
-                raise StreamsedError("it has no sound track; choose a file with audio")
-            stream = container.streams.audio[0]
+        with ffmpeg.open_file(path, **options) as container:
+            stream = ffmpeg.sound_track(
+                container, "choose a file with audio", "convert it to WAV or FLAC"
+            )
             if stream.duration and stream.time_base:
                 declared_s = float(stream.duration * stream.time_base)
             elif container.duration and not container.streams.video:
                 declared_s = container.duration / av.time_base
-            for packet in packets(container, stream):
-                try:
-                    frames = packet.decode()
-                except av.InvalidDataError:
-                    damaged = True
-                    continue
-                for frame in frames:
+            for packet in ffmpeg.packets(container, stream):
+                damaged |= (frames := ffmpeg.decoded(packet)) is None
+                for frame in frames or ():
                     if missing_s := holes.missing_s(frame):
                         damaged = True
                         yield Loss(missing_s)
                     decoded_s += frame.samples / frame.sample_rate
-                    yield frame_samples(frame)
+                    yield ffmpeg.frame_samples(frame)
     except (av.FFmpegError, OSError):
         damaged = True
     if not decoded_s:

@@ -13,6 +13,9 @@ def learn(
     clips: Annotated[
         Path | None, Option(metavar="DIR", help="The folder of clips, if not the configuration's.")
     ] = None,
+    timezone: Annotated[
+        str | None, Option(metavar="ZONE", help="Of the times shown, if not the configuration's.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
     back: Annotated[bool, Option("--back", help="Go back to the model before.")] = False,
     reset: Annotated[bool, Option("--reset", help="Go back to the model as it came.")] = False,
@@ -21,13 +24,14 @@ def learn(
 
     A running daemon takes the new model within seconds, and drops no audio.
     """
+    from streamsed.config.hours import parse_zone
     from streamsed.config.loading import read_config
     from streamsed.config.schema import Config
     from streamsed.model.folder import load_model
     from streamsed.model.learnt import LearntModels
     from streamsed.teaching.learn import learn as learn_reviews
 
-    filed = read_config(config, ("model", "clips")) if config else Config()
+    filed = read_config(config, ("model", "clips", "timezone")) if config else Config()
     models = LearntModels(clips or filed.clips.path, load_model(model or filed.model))
     if reset:
         if not dry_run:
@@ -39,7 +43,7 @@ def learn(
             models.go_back()
             print("Went back. The same command returns to the model that was in use.")
         return
-    learnt = learn_reviews(models, use=not dry_run)
+    learnt = learn_reviews(models, not dry_run, parse_zone(timezone) if timezone else filed.zone)
     for note in learnt.notes:
         print(printable(note))
     for outcome in learnt.outcomes:

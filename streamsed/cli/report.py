@@ -78,6 +78,7 @@ def report(
     from streamsed.config.schema import Config
     from streamsed.detection.settings import gather
     from streamsed.reports import from_files, from_history, page, streams, table
+    from streamsed.reports.findings import Findings
     from streamsed.reports.folder import ReportFolder
 
     if bool(paths) == bool(since or until or sources):
@@ -103,18 +104,9 @@ def report(
                 else UsageError("--out holds the recordings; choose another")
             )
         folder, workers = ReportFolder(out, keep), threads or os.cpu_count() or 1
-        from_files.hear_files(
-            timed,
-            settings.model,
-            settings.config.compute,
-            settings.rulebook(),
-            channel,
-            workers,
-            out,
-            clips,
-            findings,
-            all_rows,
-        )
+        compute, rulebook = settings.config.compute, settings.rulebook()
+        arguments = timed, settings.model, compute, rulebook, channel, workers, out, clips
+        from_files.hear_files(*arguments, findings)
     else:
         times = (
             parse_time(since, zone) if since else -math.inf,
@@ -135,7 +127,12 @@ def report(
             out if clips else None,
             all_rows,
         )
-    folder.apply_edits(findings, zone, all_rows)
+    folder.apply_edits(findings, zone, settings.model.spec.names, all_rows)
+    rows = [*findings.rows, *findings.near_misses]
+    if paths and clips:
+        if missing := {row.id for row in rows if row.file} - folder.clips():
+            from_files.hear_files(*arguments, Findings(), missing)
+        findings.clips = folder.clips()
     layout = page.Layout(
         title,
         place,
@@ -144,10 +141,9 @@ def report(
         gap_s,
         settings.accuracy(),
         settings.flags.labels or (),
-        settings.model.spec.titles,
+        findings.titles | settings.model.spec.titles,
     )
-    stored_clips, edits, count = folder.clips(), folder.edits, len(findings.rows)
-    rows = [*findings.rows, *findings.near_misses]
+    stored_clips, edits, count = findings.clips, folder.edits, len(findings.rows)
     lines = list(table.csv_lines(rows, zone, stored_clips, edits.columns, edits.notes))
     tables = {"events.csv": lines[: 1 + count], "near_misses.csv": [lines[0], *lines[1 + count :]]}
     folder.write(findings, tables, page.render(findings, layout, stored_clips, lines))

@@ -85,7 +85,8 @@ def assemble(
     if (config.clips.enabled and live) or has_page:
         daemon.add_output(clips := Clips(config.clips, has_page))
     if live or has_page:
-        daemon.add_output(learning := Learning(settings.learnt, daemon.control.set_model))
+        learning = Learning(settings.learnt, daemon.control.set_model, settings.config.timezone)
+        daemon.add_output(learning)
     # A replay could be over before its broker answers.
     broker_deadline = time.monotonic() + (0 if live else _BROKER_WAIT_S)
 

@@ -34,6 +34,7 @@ def request(
     auth: "httpx2.Auth | tuple[str, str] | None" = None,
     verify: ssl.SSLContext | bool = True,
     with_content: bool = False,
+    is_direct: bool = False,
 ) -> "httpx2.Response":
     """A POST of `body`, or else a GET, all within the deadline. A redirect is not followed."""
     import httpx2
@@ -47,6 +48,7 @@ def request(
                 headers={"User-Agent": f"streamsed/{streamsed.__version__}", **headers},
                 verify=tls.system_context() if verify is True else verify,
                 timeout=None,
+                trust_env=not is_direct and _may_use_a_proxy(url),
             ) as client,
             client.stream("GET" if body is None else "POST", url, content=body) as response,
         ):
@@ -67,13 +69,23 @@ def lines(url: str, headers: Mapping[str, str], verify: bool, quiet_s: float) ->
     context = tls.system_context() if verify else False
     try:
         with httpx2.stream(
-            "GET", url, headers=headers, verify=context, timeout=quiet_s
+            "GET",
+            url,
+            headers=headers,
+            verify=context,
+            timeout=quiet_s,
+            trust_env=_may_use_a_proxy(url),
         ) as response:
             if not response.is_success:
                 raise NoAnswerError(f"its server answers {response.status_code}")
             yield from filter(None, response.iter_lines())
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise NoAnswerError(why_no_answer(error)) from None
+
+
+def _may_use_a_proxy(url: str) -> bool:
+    """Only if it would see nothing but the host. A path, a login and a body can all be secrets."""
+    return url.lower().startswith("https://")
 
 
 def why_no_answer(error: BaseException) -> str:

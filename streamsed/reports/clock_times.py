@@ -1,10 +1,9 @@
 """When a recording began, by its metadata or else by its name."""
 
 import contextlib
-import os
 import re
 from collections.abc import Mapping
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +11,16 @@ import av
 from guano import GuanoFile
 
 from streamsed.audio import audiomoth, headers
-from streamsed.audio.ffmpeg import CONTAINERS, open_container
+from streamsed.audio.ffmpeg import open_file
 from streamsed.audio.files import read_blocks
 from streamsed.errors import StreamsedError
-from streamsed.reports.name_times import YEARS, DateOrder, NamedTime, time_in_name
+from streamsed.reports.name_times import YEARS, DateOrder, time_in_path
 from streamsed.units import SAMPLE_RATE
 
+CREATION_TIME = "creation time"
+
 _DISAGREEMENT_S = 120
+_FARTHEST_ZONE_S = 14 * 3600
 _AUDIOMOTH = re.compile(
     r"Recorded at (\d\d:\d\d:\d\d)\S* (\d\d)/(\d\d)/(\d{4}) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
 )
@@ -37,16 +39,12 @@ class Start(NamedTuple):
 
 def probe(path: Path) -> Probed:
     tags, duration_s = {}, 0.0
-    options = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
     if path.is_file():
-        with (
-            contextlib.suppress(av.FFmpegError, OSError),
-            open(os.open(path, os.O_RDONLY), "rb") as file,
-            open_container(file, options=options) as container,
-        ):
+        with contextlib.suppress(av.FFmpegError, OSError), open_file(path) as container:
             tags = {name.lower(): value for name, value in container.metadata.items()}
-            tags["guano"] = headers.wav_chunk(file, b"guan").decode(errors="replace")
             duration_s = (container.duration or 0) / av.time_base
+            with path.open("rb") as file:
+                tags["guano"] = headers.wav_chunk(file, b"guan").decode(errors="replace")
     if audiomoth.is_triggered(path.name, tags.get("comment", "")):
         duration_s = 0.0
     # Decoding finds the length where no header has it, and says what is wrong with a bad file.
@@ -55,26 +53,30 @@ def probe(path: Path) -> Probed:
 
 def start_of(path: Path, probed: Probed, zone: tzinfo | None, order: DateOrder | None) -> Start:
     """Times without a zone are in `zone`."""
-    noted = _from_metadata(probed)
+    noted, named = _from_metadata(probed), None
     if noted is None:
-        named = time_in_name(path.stem, order, probed.duration_s)
+        named = time_in_path(path, order, probed.duration_s)
         return Start(unix_time_of(named.moment, zone), "name", named.doubt)
-    (moment, origin), also = noted, None
+    moment, origin = noted
     with contextlib.suppress(StreamsedError):
-        also = time_in_name(path.stem, order, probed.duration_s)
-    unix_s = unix_time_of(moment, (also and also.moment.tzinfo) or zone)
-    if also and _disagrees(also, unix_s, zone):
-        return Start(unix_s, origin, f"its name gives another time than its {origin}")
-    return Start(unix_s, origin)
-
-
-def _disagrees(named: NamedTime, unix_s: float, zone: tzinfo | None) -> bool:
-    moment = named.moment
-    apart_s = abs(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() - unix_s)
-    if moment.tzinfo or apart_s > 86_400:
-        return apart_s > _DISAGREEMENT_S
-    # Whole quarters of an hour are a time zone, in which recorders often name their files.
-    return min(apart_s % 900, -apart_s % 900) > _DISAGREEMENT_S and not named.doubt
+        named = time_in_path(path, order, probed.duration_s)
+    unix_s = unix_time_of(moment, (named and named.moment.tzinfo) or zone)
+    if named is None or named.doubt:
+        return Start(unix_s, origin)
+    # Many cameras put local time in a field that means UTC. A recorder that states its offset is
+    # believed, and may name its files in that or in UTC.
+    states_offset = moment.tzinfo and not (
+        origin.startswith(CREATION_TIME) and moment.tzinfo is UTC
+    )
+    states_offset = states_offset or path.name.startswith("PXL_")  # Google's names are in UTC
+    zones = [zone, moment.tzinfo, UTC] if states_offset else [zone]
+    named_s = [named.moment.replace(tzinfo=named.moment.tzinfo or z).timestamp() for z in zones]
+    if (apart_s := min(abs(each_s - unix_s) for each_s in named_s)) <= _DISAGREEMENT_S:
+        return Start(unix_s, origin)
+    is_a_zone = min(apart_s % 1800, -apart_s % 1800) <= _DISAGREEMENT_S
+    if is_a_zone and not states_offset and apart_s <= _FARTHEST_ZONE_S + _DISAGREEMENT_S:
+        return Start(unix_time_of(named.moment, zone), "name")
+    return Start(unix_s, origin, f"its name gives another time than its {origin}")
 
 
 def unix_time_of(moment: datetime, zone: tzinfo | None) -> float:
@@ -115,7 +117,7 @@ def _from_metadata(probed: Probed) -> tuple[datetime, str] | None:
             moment = datetime.fromisoformat(written.rpartition(";")[2])  # FFmpeg 9 joins repeats
             if "com.android.version" in tags:  # it stamps a file when it closes it
                 moment -= timedelta(seconds=probed.duration_s)
-                found = moment, "creation time, less its length"
+                found = moment, f"{CREATION_TIME}, less its length"
             else:
-                found = moment, "creation time"
+                found = moment, CREATION_TIME
     return found if found and found[0].year in YEARS else None

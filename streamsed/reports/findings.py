@@ -26,6 +26,10 @@ class Row(NamedTuple):
     def ended(self) -> float:
         return self.started + self.duration_s
 
+    def renamed(self, label: str) -> "Row":
+        """The score was another label's."""
+        return self._replace(label=label, score=None, origin="renamed by the user")
+
     @property
     def clip(self) -> str:
         """Where its clip is within the report, if it has one."""
@@ -48,4 +52,6 @@ class Findings:
     files: list[FileNote] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # sentences, for the report's top
     left_out: int = 0  # rows that the user marked as wrong
+    clips: set[str] = field(default_factory=set)  # the ids that have one
+    titles: dict[str, str] = field(default_factory=dict)  # of labels, as they were typed
     paths: dict[str, bytes] = field(default_factory=dict)  # each file's full one, never shown

@@ -28,10 +28,12 @@ class ReportFolder:
         if not taken:
             self._save()
 
-    def apply_edits(self, findings: Findings, zone: tzinfo | None, all_rows: bool) -> None:
+    def apply_edits(
+        self, findings: Findings, zone: tzinfo | None, labels: Iterable[str], all_rows: bool
+    ) -> None:
         """Those made in its events.csv, and in the file to keep. It changes nothing on the disk."""
         edits, table = self.edits, self.path / "events.csv"
-        editing = Editing(edits, findings, zone)
+        editing = Editing(edits, findings, zone, labels)
         if table.exists():
             editing.read(table, edits.listed, is_own=True)
         if all_rows:
@@ -50,7 +52,7 @@ class ReportFolder:
     def write(
         self, findings: Findings, tables: Mapping[str, Iterable[str]], pages: Mapping[str, str]
     ) -> None:
-        """Clips of rows that are not in it are deleted, since the folder may be passed on."""
+        """All other clips than those of its rows are deleted, since it may be passed on."""
         self.edits.listed = set()  # a crash between the next files must strike out nothing
         self._save()
         for name, lines in tables.items():
@@ -66,7 +68,7 @@ class ReportFolder:
         for part in self.path.glob("parts/*.js"):
             if f"parts/{part.name}" not in pages:
                 part.unlink()
-        shown = self.edits.listed | {row.id for row in findings.near_misses}
+        shown = findings.clips & {row.id for row in (*findings.rows, *findings.near_misses)}
         for clip in (self.path / "clips").glob("[er]?????????*[0-9a-f].wav"):
             if clip.stem not in shown:
                 clip.unlink()

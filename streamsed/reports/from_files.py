@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 
 import msgspec
@@ -67,20 +67,19 @@ def hear_files(
     out: Path,
     with_clips: bool,
     findings: Findings,
-    needs_all_clips: bool = False,
+    missing_clips: Set[str] = frozenset(),
 ) -> None:
-    """Adds to `findings`."""
+    """Adds to `findings`. A finished step is heard again only for one of the `missing_clips`."""
     jobs, steps = list(jobs_of(files)), out / ".progress"
     steps.mkdir(mode=0o700, parents=True, exist_ok=True)
-    settings = [model.spec, rulebook.rules, rulebook.loudness, channel, with_clips]
+    settings = [model.spec, rulebook.rules, rulebook.loudness, channel]
     saved = [steps / f"{digest(settings, _stamps(job))}.json" for job in jobs]
     with meter(sum(file.duration_s for file in files) / 60, "minutes heard") as advance:
 
         def work(pipeline: Pipeline, index: int, abandoned: threading.Event) -> _Result:
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 result = msgspec.json.decode(saved[index].read_bytes(), type=_Result)
-                clips = (out / "clips" / f"{f.id}.wav" for f in result.found if not f.is_near_miss)
-                if not (with_clips and needs_all_clips) or all(map(Path.exists, clips)):
+                if missing_clips.isdisjoint(found.id for found in result.found):
                     advance(sum(result.lengths_s) / 60)
                     return result
             listener = _Listener(jobs[index], out if with_clips else None, NearMisses(pipeline))

@@ -29,6 +29,7 @@ def read_stored(
         Reviews(clips),
     )
     verdicts = {} if all_rows else {review.id: review for review in reviews.all()}
+    findings.titles = reviews.titles()
     reviewed = {clip.stem for clip in reviews.folder.glob("*.wav")}
     stored = {clip.name for clip in own_clips(clips)} if out else set()
     for event in read_history(history, *times, (), sources):
@@ -46,11 +47,12 @@ def read_stored(
             event.score,
             event.peak_dbfs,
         )
-        findings.rows.append(row)
+        findings.rows.append(row if label == event.label else row.renamed(label))
         name = clip_name(iso_time(event.started), event.source, event.label, event.id)
         if out and (name in stored or event_id in reviewed):
             with contextlib.suppress(FileNotFoundError):
                 clip = clips / name if name in stored else reviews.audio(event_id)
                 (out / row.clip).touch(0o600)
                 shutil.copyfile(clip, out / row.clip)
+                findings.clips.add(row.id)
     return findings

@@ -1,6 +1,6 @@
 """The id of an event in a recording: the recording's content, the label, and the onset.
 
-So it outlasts a renamed folder, and finds its event again when another model moves the onset.
+So it outlasts a renamed folder, and finds its event again by overlap under another model.
 """
 
 import bisect
@@ -13,7 +13,7 @@ import msgspec
 
 from streamsed.reports.findings import Row
 
-_SAME_MS = 1000
+_SLACK_S = 1.0
 _ID = re.compile(r"(r[0-9a-f]{10})t([0-9]{1,12})")
 
 
@@ -26,26 +26,35 @@ def event_id(sha256: str, label: str, onset_s: float) -> str:
 
 
 def present_ids(
-    ids: Collection[str], rows: Sequence[Row], paths: Mapping[str, bytes]
-) -> dict[str, str]:
-    """For each of `ids` whose event is among `rows`: the id that it has now."""
+    ids: Collection[str],
+    lengths_s: Mapping[str, float],
+    rows: Sequence[Row],
+    taken: Collection[str],
+    paths: Mapping[str, bytes],
+) -> dict[str, list[str]]:
+    """For each of `ids`, the rows that hold its event now, with the best match first.
+
+    Rows that are `taken` were known beside it, and so are other events.
+    """
     own = {row.id for row in rows}
-    present = {each: each for each in ids if each in own}
-    onsets_ms = defaultdict(list)
-    for found in filter(None, map(_ID.fullmatch, own - present.keys())):
-        onsets_ms[found[1]].append(int(found[2]))
-    for each in onsets_ms.values():
+    present, missing = {each: [each] for each in ids if each in own}, {*ids} - own
+    spans_s = defaultdict(list)
+    for row in rows if missing else ():
+        if (found := _ID.fullmatch(row.id)) and row.id not in present and row.id not in taken:
+            onset_s = int(found[2]) / 1000
+            spans_s[found[1]].append((onset_s + row.duration_s, onset_s, row.id))
+    for each in spans_s.values():
         each.sort()
-    missing = {*ids} - own
     for found in filter(None, map(_ID.fullmatch, missing)):
-        near, at_ms = onsets_ms[found[1]], int(found[2])
-        index = bisect.bisect(near, at_ms)
-        nearest = min(
-            near[max(0, index - 1) : index + 1], key=lambda ms: abs(ms - at_ms), default=None
-        )
-        if nearest is not None and abs(nearest - at_ms) <= _SAME_MS:
-            present[found[0]] = f"{found[1]}t{nearest}"
-    return present | _of_version_1({each for each in missing if each[0] == "e"}, rows, paths)
+        spans, onset_s = spans_s[found[1]], int(found[2]) / 1000
+        offset_s = onset_s + lengths_s.get(found[0], 0)
+        first = bisect.bisect_left(spans, onset_s - _SLACK_S, key=lambda span: span[0])
+        near = spans[first : bisect.bisect(spans, offset_s + _SLACK_S, key=lambda span: span[1])]
+        overlaps_s = {key: min(end, offset_s) - max(start, onset_s) for end, start, key in near}
+        if ranked := sorted(overlaps_s, key=overlaps_s.__getitem__, reverse=True):
+            present[found[0]] = [key for key in ranked if overlaps_s[key] > 0] or ranked[:1]
+    old = _of_version_1({each for each in missing if each[0] == "e"}, rows, paths)
+    return present | {key: [row] for key, row in old.items()}
 
 
 def _of_version_1(ids: set[str], rows: Sequence[Row], paths: Mapping[str, bytes]) -> dict[str, str]:

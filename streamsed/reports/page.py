@@ -5,7 +5,7 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 import jinja2
@@ -36,11 +36,16 @@ def render(
     findings: Findings, layout: Layout, clips: Container[str], lines: Sequence[str]
 ) -> dict[str, str]:
     """Its files' texts, by name. `lines` are the CSV's header, its rows, and the near misses."""
-    rows, zone, templates = findings.rows, layout.zone, _templates(layout, clips)
-    totals = summary.totals(rows)
+    rows, zone, zone_names = findings.rows, layout.zone, _zone_names(findings, layout.zone)
+    templates, totals = _templates(layout, clips, len(zone_names) > 1), summary.totals(rows)
     labels = list(dict.fromkeys([*totals, *layout.asked_labels])) or list(layout.accuracy)
-    wanted = layout.asked_labels or list(totals)
-    recorded = [span for span in findings.recorded if all(map(span.covers, wanted))]
+    # A label that only the user gave, or that was taught lately, takes no time from the others.
+    wanted = [
+        label
+        for label in layout.asked_labels or totals
+        if any(span.covers(label) for span in findings.recorded)
+    ]
+    recorded = [span for span in findings.recorded if not wanted or any(map(span.covers, wanted))]
     by_source = defaultdict(list)
     for row in rows:
         by_source[row.source].append(row)
@@ -57,15 +62,13 @@ def render(
     for number, part in enumerate(parts):
         html = templates.get_template("part.html").render(episodes=part, several=len(sources) > 1)
         files[f"parts/{number}.js"] = f"showPart({number}, {json.dumps(html)});"
-    noons = (datetime.combine(day.date, datetime.min.time()).replace(hour=12) for day in all_days)
-    zones = {f"{noon.replace(tzinfo=zone) if zone else noon.astimezone():%Z}" for noon in noons}
     with_level = (row for row in rows if row.peak_dbfs is not None)
     index = templates.get_template("report.html").render(
         findings=findings,
         layout=layout,
         made=time.time(),
         key=digest(table["ids"]),
-        zone_names=" and ".join(sorted(zones)),
+        zone_names=" and ".join(zone_names),
         days=all_days,
         labels=labels,
         totals=totals,
@@ -87,7 +90,22 @@ def render(
     return files | {"index.html": index}
 
 
-def _templates(layout: Layout, clips: Container[str]) -> jinja2.Environment:
+def _zone_names(findings: Findings, zone: tzinfo | None) -> list[str]:
+    spans = [(row.started, row.ended) for row in findings.rows]
+    spans += [(span.started, span.ended) for span in findings.recorded]
+    steps = sorted({step for span in spans for step, _ in summary.pieces(*span)})
+    return list(dict.fromkeys(_zone_name(step, zone) for step in steps))
+
+
+def _zone_name(unix_s: float, zone: tzinfo | None) -> str:
+    return f"{datetime.fromtimestamp(unix_s, UTC).astimezone(zone):%Z}"
+
+
+def _templates(layout: Layout, clips: Container[str], names_zones: bool) -> jinja2.Environment:
+    def clock(unix_s: float) -> str:
+        name = f" {_zone_name(unix_s, layout.zone)}" if names_zones else ""
+        return f"{local_time(unix_s, layout.zone):%a %Y-%m-%d %H:%M:%S}{name}"
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("streamsed.reports"),
         autoescape=True,
@@ -99,7 +117,7 @@ def _templates(layout: Layout, clips: Container[str]) -> jinja2.Environment:
     templates.filters |= {
         "spoken": lambda label: layout.titles.get(label) or spoken(label),
         "duration": spoken_duration,
-        "clock": lambda unix_s: f"{local_time(unix_s, layout.zone):%a %Y-%m-%d %H:%M:%S}",
+        "clock": clock,
         "time": lambda unix_s: local_time(unix_s, layout.zone).time().isoformat("seconds"),
     }
     return templates

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamsed.errors import StreamsedError
-from streamsed.reports.clock_times import Start, probe, start_of
+from streamsed.reports.clock_times import CREATION_TIME, Start, probe, start_of
 from streamsed.reports.findings import FileNote, Findings
 from streamsed.reports.name_times import DateOrder
 
@@ -96,8 +96,21 @@ def timed_files(paths: Mapping[Path, str], clock: Clock) -> tuple[list[TimedFile
         )
         same.append(timed[-1])
         findings.paths[name] = os.fsencode(path.resolve())
+    timed = _with_chapters_in_a_row(timed)
     _note_overlaps(timed, findings)
     return timed, findings
+
+
+def _with_chapters_in_a_row(files: Sequence[TimedFile]) -> list[TimedFile]:
+    """A camera that cuts a recording into files gives them all its creation time."""
+    ends: dict[tuple[str, float], float] = {}
+    moved = {}
+    for file in sorted(files, key=lambda file: (len(file.path.name), file.path.name)):
+        if file.origin.startswith(CREATION_TIME):
+            if (key := (file.source, file.started)) in ends:
+                moved[file] = file._replace(started=ends[key], origin="follows the chapter before")
+            ends[key] = moved.get(file, file).ended
+    return [moved.get(file, file) for file in files]
 
 
 def _doubt(findings: Findings, sentence: str) -> None:

@@ -59,9 +59,15 @@ class Reviews:
     def put(self, review: Review, clip: Path | None = None) -> None:
         for folder in (self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if clip and clip != self.audio(review.id):
-            replace_file(self.audio(review.id), clip.read_bytes(), private=True)
-        write_json(self.folder / f"{review.id}.json", review)
+        audio, is_new = self.audio(review.id), not self.audio(review.id).exists()
+        if clip and clip != audio:
+            replace_file(audio, clip.read_bytes(), private=True)
+        try:
+            write_json(self.folder / f"{review.id}.json", review)
+        except OSError:
+            if is_new:  # a save that fails leaves nothing
+                audio.unlink(missing_ok=True)
+            raise
 
     def titles(self) -> dict[str, str]:
         return {each.label: each.title for each in self.all() if each.label and each.title}

@@ -28,8 +28,10 @@ class Learning(Output):
     name = "learning"
     tick_s = 1.0
 
-    def __init__(self, models: LearntModels, use: Callable[[Model], None]) -> None:
-        self.models, self._use = models, use
+    def __init__(
+        self, models: LearntModels, use: Callable[[Model], None], timezone: str | None
+    ) -> None:
+        self.models, self._use, self._timezone = models, use, timezone
         self.failure = ""  # of the last attempt
         self._stamp: int | None = None
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
@@ -67,6 +69,7 @@ class Learning(Output):
         base, clips = self.models.base.folder.resolve(), self.models.clips.resolve()
         # -P: a folder named streamsed where the daemon was started must not be imported.
         command = [sys.executable, "-P", "-m", "streamsed", "learn", f"--model={base}"]
+        command += [f"--timezone={self._timezone}"] if self._timezone else []
         with self._lock:
             if self._child is None:
                 with contextlib.suppress(OSError):

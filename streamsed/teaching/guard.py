@@ -71,8 +71,9 @@ def check_stored(fitted: Fitted, negatives: Negatives, label: Label, column: int
 def _refuse_loss(label: Label, group: str, heard: int, kept: int) -> None:
     if kept < heard * (_KEPT_SHARE_IF_URGENT if label.traits.urgent else _KEPT_SHARE):
         raise WouldDeafenError(
-            f"{spoken(label.name)} was not corrected: that would also silence {heard - kept} of "
-            f"{heard} {group}. If the sound truly is something else, teach it as a label of its own"
+            f"{label.traits.title or spoken(label.name)} was not corrected: that would also "
+            f"silence {heard - kept} of {heard} {group}. If the sound truly is something else, "
+            "teach it as a label of its own"
         )
 
 

@@ -4,7 +4,8 @@ import logging
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from streamsed.audio.files import read_file
+from streamsed.config.hours import local_time
 from streamsed.config.schema import Compute
 from streamsed.detection.pipeline import open_pipeline
 from streamsed.detection.rulebook import resolve
@@ -35,6 +37,7 @@ _MOST_DOUBTED = 3
 class _Clip(NamedTuple):
     review: Review
     samples: Floats
+    description: str
 
     @property
     def marked(self) -> NamedAudio:
@@ -42,12 +45,12 @@ class _Clip(NamedTuple):
             round(max(0, at_s) * SAMPLE_RATE)
             for at_s in (self.review.start_s - _MARGIN_S, self.review.end_s + _MARGIN_S)
         )
-        return NamedAudio(_described(self.review), self.samples[first:end])
+        return NamedAudio(self.description, self.samples[first:end])
 
 
-def learn(models: LearntModels, use: bool) -> Learnt:
+def learn(models: LearntModels, use: bool, zone: tzinfo | None = None) -> Learnt:
     """With `use`, the result becomes the model of every daemon that runs this base model."""
-    clips = list(_clips(Reviews(models.clips)))
+    clips = list(_clips(Reviews(models.clips), models.base, zone))
     if not any(clip.review.verdict != "ordinary" for clip in clips) and not (
         models.state().current.folder
     ):
@@ -79,11 +82,14 @@ def learn(models: LearntModels, use: bool) -> Learnt:
     return learnt
 
 
-def _clips(reviews: Reviews) -> Iterator[_Clip]:
+def _clips(reviews: Reviews, base: Model, zone: tzinfo | None) -> Iterator[_Clip]:
+    titles = reviews.titles() | base.spec.titles
     for review in reviews.all():
         if review.verdict not in ("unnamed", "harmless") and reviews.audio(review.id).exists():
+            review = msgspec.structs.replace(review, title=titles.get(review.label or ""))
             try:
-                yield _Clip(review, read_file(reviews.audio(review.id)))
+                samples = read_file(reviews.audio(review.id))
+                yield _Clip(review, samples, _described(review, titles, zone))
             except StreamsedError as error:
                 log.warning("%s", error)
 
@@ -91,6 +97,7 @@ def _clips(reviews: Reviews) -> Iterator[_Clip]:
 def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model, list[str]]:
     corrections = [clip.review for clip in clips if clip.review.verdict != "right"]
     named = {name for review in corrections for name in (review.heard, review.label) if name}
+    titles = {clip.review.label: clip.review.title for clip in clips}
     notes = []
     names = [
         name
@@ -100,17 +107,18 @@ def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model,
     # New labels first, since a tune takes its sound from the others without a correction.
     names.sort(key=lambda name: (name in model.spec.names, name))
     for number, name in enumerate(names):
-        log.info("step %d of %d: %s", number + 1, len(names) + 1, spoken(name))
+        title = titles.get(name) or spoken(name)
+        log.info("step %d of %d: %s", number + 1, len(names) + 1, title)
         truths = {review.label for review in corrections if name in (review.heard, review.label)}
         if name not in _tunes(model) and truths <= _tunes(model):
             continue
         try:
-            notes += _teach_label(model, name, clips, scratch / str(number))
+            notes += _teach_label(model, name, title, clips, scratch / str(number))
             model = load_model(scratch / str(number))
         except WouldDeafenError as error:
             notes.append(f"{error}.")
         except StreamsedError as error:
-            notes.append(f"{spoken(name)} was not learnt: {error}.")
+            notes.append(f"{title} was not learnt: {error}.")
     log.info("step %d of %d: trying the result", len(names) + 1, len(names) + 1)
     return model, notes
 
@@ -119,7 +127,9 @@ def _tunes(model: Model) -> set[str]:
     return {label.name for label in model.spec.labels if label.evidence == "tune"}
 
 
-def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> list[str]:
+def _teach_label(
+    model: Model, name: str, title: str, clips: Sequence[_Clip], out: Path
+) -> list[str]:
     """One mistaken review must not block the others, so the most label-like are doubted in turn."""
     check_request(model, name, name in model.spec.names, out)
     tunes = _tunes(model)
@@ -130,10 +140,11 @@ def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> 
     examples = [c.marked for c in true if find_examples(c.marked.samples, model.log_mel())]
     if not examples and not false:
         raise UsageError("nothing stands out in its clips; mark a louder example")
+    raised = _raising(model)
     home = Home(
         ordinary=list(_ordinary(clips)),
         confirmed=[clip.samples for clip in true],
-        mistaken_for=[clip.review.heard for clip in true if clip.review.heard],
+        mistaken_for=[label for clip in true for label in _unwanted(model, clip, raised(clip))],
     )
     traits = Traits(title=next((c.review.title for c in true if c.review.title), msgspec.UNSET))
     doubted: list[str] = []
@@ -146,12 +157,12 @@ def _teach_label(model: Model, name: str, clips: Sequence[_Clip], out: Path) -> 
         except WouldDeafenError:
             if not false or len(false) + len(examples) == 1 or len(doubted) == _MOST_DOUBTED:
                 raise
-            doubted.append(_described(false.pop().review))
+            doubted.append(false.pop().description)
     notes = [f"Passed over, since other sounds would go unheard too: {text}." for text in doubted]
     if report.poor and name not in model.spec.names:
-        notes.append(f"{spoken(name)} is heard poorly so far; review more of it.")
+        notes.append(f"{title} is heard poorly so far; review more of it.")
     if not report.is_distinctive:
-        notes.append(f"{spoken(name)} is not distinctive: other tunes of its pitch raise it too.")
+        notes.append(f"{title} is not distinctive: other tunes of its pitch raise it too.")
     return notes
 
 
@@ -165,7 +176,7 @@ def _ordinary(clips: Sequence[_Clip]) -> Iterator[Floats]:
         for review in (clip.review for clip in clips)
         if review.label
     )
-    for review, samples in (clip for clip in clips if clip.review.verdict == "ordinary"):
+    for review, samples, _ in (clip for clip in clips if clip.review.verdict == "ordinary"):
         first = 0
         for times_s in marked_s:
             start, end = (round((at_s - review.started) * SAMPLE_RATE) for at_s in times_s)
@@ -181,12 +192,20 @@ def _outcomes(before: Model, after: Model, clips: Sequence[_Clip]) -> Iterator[O
     raised_before, raised_after = _raising(before), _raising(after)
     for clip in clips:
         review, both = clip.review, [raised_before(clip), raised_after(clip)]
-        unwanted = {review.heard} - {review.label}
         was_right, is_right = (
-            (review.label is None or review.label in labels) and unwanted.isdisjoint(labels)
+            (review.label is None or review.label in labels)
+            and _unwanted(after, clip, labels).isdisjoint(labels)
             for labels in both
         )
-        yield Outcome(review.id, _described(review), both[0], both[1], was_right, is_right)
+        yield Outcome(review.id, clip.description, both[0], both[1], was_right, is_right)
+
+
+def _unwanted(model: Model, clip: _Clip, raised: list[str]) -> set[str]:
+    """What its sound should not raise. Whoever named a missed one meant that name alone."""
+    review, traits = clip.review, model.spec.traits
+    if review.heard:
+        return {review.heard} - {review.label}
+    return {label for label in raised if not traits[label].everyday} - {review.label}
 
 
 def _raising(model: Model) -> Callable[[_Clip], list[str]]:
@@ -200,8 +219,8 @@ def _raising(model: Model) -> Callable[[_Clip], list[str]]:
     )
 
 
-def _described(review: Review) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(review.started))
-    said = {"other": f"that was {review.label}", "missed": f"missed {review.label}"}
-    heard = f"{review.heard}, " if review.heard else ""
-    return f"{when} in {review.source} ({heard}{said.get(review.verdict, review.verdict)})"
+def _described(review: Review, titles: Mapping[str, str], zone: tzinfo | None) -> str:
+    heard, label = (titles.get(name or "", name) for name in (review.heard, review.label))
+    said = {"other": f"that was {label}", "missed": f"missed {label}"}
+    what = f"{heard}, " * bool(heard) + said.get(review.verdict, review.verdict)
+    return f"{local_time(review.started, zone):%Y-%m-%d %H:%M} in {review.source} ({what})"

@@ -225,5 +225,9 @@ class Actions:
             end_s=end_s,
         )
         self.timeline.reviews.put(review)
-        append_to_wav(self.timeline.reviews.audio(review.id), samples, new=True)
+        try:
+            append_to_wav(self.timeline.reviews.audio(review.id), samples, new=True)
+        except (OSError, soundfile.SoundFileError):
+            self.timeline.reviews.remove(review.id)
+            raise
         return review.id

@@ -1,6 +1,7 @@
 """The page's own certificate, from an authority that a phone can safely be told to trust.
 
-The authority can vouch only for this machine's names and for private addresses.
+The authority signs twenty years of certificates for this machine at once, and its key is never
+stored. Name constraints would not do, since Android ignores them on an authority that a user adds.
 """
 
 import contextlib
@@ -19,13 +20,9 @@ from filelock import FileLock
 
 from streamsed.plumbing.files import replace_file
 
-_LIFE = timedelta(days=397)  # browsers refuse more
+_LIFE = timedelta(days=397)  # Apple takes 825 from a private authority, and 398 from any
 _AUTHORITY_LIFE = timedelta(days=7300)
 _RENEWAL = timedelta(days=30)
-_PRIVATE = (
-    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
-    *("169.254.0.0/16", "::1/128", "fc00::/7", "fe80::/10"),
-)
 
 
 class _Pair(NamedTuple):
@@ -33,9 +30,17 @@ class _Pair(NamedTuple):
     key: ec.EllipticCurvePrivateKey
 
 
+class _Series(NamedTuple):
+    authority: x509.Certificate
+    certificates: list[x509.Certificate]  # each begins before the one before it ends
+    key: ec.EllipticCurvePrivateKey  # theirs
+
+
 class OwnCertificate:
+    """`series.pem` holds all. The other two files are copied from it."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._series_file = folder, folder / "series.pem"
         self.file, self._authority_file = folder / "page.pem", folder / "authority.pem"
 
     def authority_der(self) -> bytes:
@@ -47,18 +52,35 @@ class OwnCertificate:
     def _authority(self) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self._authority_file.read_bytes())
 
-    def renew(self, hosts: Collection[str], now: datetime | None = None) -> None:
-        """Only if it must, since a browser warns anew of each certificate. Raises OSError."""
-        now, names = now or datetime.now(UTC), set(map(_name, hosts))
+    def renew(
+        self, hosts: Collection[str], addresses: Collection[str] = (), now: datetime | None = None
+    ) -> None:
+        """Raises OSError. A new authority must be installed on every phone, so one is made only
+        for a new host, or when the machine has none of its earlier `addresses` left."""
+        now, needed = now or datetime.now(UTC), set(map(_name, hosts))
+        offered = set(map(_name, addresses))
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self._folder / "lock"):
-            authority, own = _read(self._authority_file, now), _read(self.file, now)
-            if own:
-                names |= _names_of(own)
-            if not authority or not all(_may_vouch(authority, name) for name in names):
-                authority, own = _write(self._authority_file, _new_authority(names, now)), None
-            if not own or names != _names_of(own):
-                _write(self.file, _new_certificate(authority, names, now))
+            series = self._stored_series() or self._first_series(needed | offered, now)
+            names = _names_of(series.certificates[0])
+            is_elsewhere = offered and offered.isdisjoint(names)
+            if is_elsewhere or not needed <= names or not _present(series, now):
+                series = _new_series(_new_authority(now), names | needed | offered, now)
+            certificate = _present(series, now) or series.certificates[0]
+            _write(self._series_file, [series.authority, *series.certificates], series.key)
+            _write(self.file, [certificate], series.key)
+            _write(self._authority_file, [series.authority])
+
+    def _stored_series(self) -> _Series | None:
+        certificates, key = _read(self._series_file)
+        return _Series(certificates[0], certificates[1:], key) if key and certificates[1:] else None
+
+    def _first_series(self, names: set[x509.GeneralName], now: datetime) -> _Series:
+        """An earlier release kept its authority's key. That signs once more, for what it had."""
+        (authorities, key), (pages, _) = _read(self._authority_file), _read(self.file)
+        if key and pages:
+            return _new_series(_Pair(authorities[0], key), _names_of(pages[0]), now)
+        return _new_series(_new_authority(now), names, now)
 
 
 def _name(host: str) -> x509.GeneralName:
@@ -68,47 +90,38 @@ def _name(host: str) -> x509.GeneralName:
         return x509.DNSName(host.encode("idna").decode())
 
 
-def _names_of(pair: _Pair) -> set[x509.GeneralName]:
-    return set(
-        pair.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    )
+def _names_of(certificate: x509.Certificate) -> set[x509.GeneralName]:
+    return set(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
 
 
-def _may_vouch(authority: _Pair, name: x509.GeneralName) -> bool:
-    constraints = authority.certificate.extensions.get_extension_for_class(x509.NameConstraints)
-    permitted = constraints.value.permitted_subtrees or []
-    if isinstance(name, x509.IPAddress):
-        networks = (each.value for each in permitted if isinstance(each, x509.IPAddress))
-        return any(name.value in ipaddress.ip_network(network) for network in networks)
-    return name in permitted
+def _present(series: _Series, now: datetime) -> x509.Certificate | None:
+    """A machine without a battery starts with a slow clock, which gets the first one."""
+    good = (each for each in series.certificates if now < each.not_valid_after_utc - _RENEWAL)
+    return next(good, None)
 
 
-def _read(path: Path, now: datetime) -> _Pair | None:
-    """None if it is missing, damaged or out of date."""
+def _read(path: Path) -> tuple[list[x509.Certificate], ec.EllipticCurvePrivateKey | None]:
+    """Nothing if it is missing, damaged or without a key."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         content = path.read_bytes()
-        certificate = x509.load_pem_x509_certificate(content)
         key = pem.load_pem_private_key(content, None)
-        begins, ends = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-        # A machine without a battery starts with a slow clock, which must not replace them.
-        if isinstance(key, ec.EllipticCurvePrivateKey) and begins - _LIFE < now < ends - _RENEWAL:
-            return _Pair(certificate, key)
-    return None
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return x509.load_pem_x509_certificates(content), key
+    return [], None
 
 
-def _write(path: Path, pair: _Pair) -> _Pair:
-    key = pair.key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-    replace_file(path, pair.certificate.public_bytes(pem.Encoding.PEM) + key, private=True)
-    return pair
+def _write(
+    path: Path, certificates: list[x509.Certificate], key: ec.EllipticCurvePrivateKey | None = None
+) -> None:
+    content = b"".join(each.public_bytes(pem.Encoding.PEM) for each in certificates)
+    if key:
+        content += key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    if not path.exists() or path.read_bytes() != content:
+        replace_file(path, content, private=True)
 
 
-def _new_authority(names: Collection[x509.GeneralName], now: datetime) -> _Pair:
+def _new_authority(now: datetime) -> _Pair:
     key = ec.generate_private_key(ec.SECP256R1())
-    permitted: list[x509.GeneralName] = [x509.IPAddress(ipaddress.ip_network(n)) for n in _PRIVATE]
-    permitted += [
-        x509.IPAddress(ipaddress.ip_network(n.value)) if isinstance(n, x509.IPAddress) else n
-        for n in names
-    ]
     subject = _subject(f"streamsed authority {now:%Y-%m-%d %H:%M}")
     signs_certificates = x509.KeyUsage(
         digital_signature=False,
@@ -125,20 +138,22 @@ def _new_authority(names: Collection[x509.GeneralName], now: datetime) -> _Pair:
         _builder(subject, subject, key, now, _AUTHORITY_LIFE)
         .add_extension(x509.BasicConstraints(True, 0), True)
         .add_extension(signs_certificates, True)
-        .add_extension(x509.NameConstraints(permitted, None), True)
     )
     return _Pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def _new_certificate(authority: _Pair, names: Collection[x509.GeneralName], now: datetime) -> _Pair:
-    key = ec.generate_private_key(ec.SECP256R1())
+def _new_series(authority: _Pair, names: Collection[x509.GeneralName], now: datetime) -> _Series:
+    key, certificates = ec.generate_private_key(ec.SECP256R1()), list[x509.Certificate]()
     issuer_key = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
-    builder = (
-        _builder(_subject("streamsed page"), authority.certificate.subject, key, now, _LIFE)
-        .add_extension(x509.SubjectAlternativeName(names), False)
-        .add_extension(issuer_key, False)
-    )
-    return _Pair(builder.sign(authority.key, hashes.SHA256()), key)
+    while not certificates or now + _LIFE < authority.certificate.not_valid_after_utc:
+        certificates.append(
+            _builder(_subject("streamsed page"), authority.certificate.subject, key, now, _LIFE)
+            .add_extension(x509.SubjectAlternativeName(names), False)
+            .add_extension(issuer_key, False)
+            .sign(authority.key, hashes.SHA256())
+        )
+        now += _LIFE - 2 * _RENEWAL
+    return _Series(authority.certificate, certificates, key)
 
 
 def _subject(name: str) -> x509.Name:

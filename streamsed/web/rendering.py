@@ -39,6 +39,7 @@ class Renderer:
         )
         self._templates.filters |= {
             "spoken": self._spoken,
+            "inline": lambda label: self._title(label) or spoken(label).lower(),
             "clock": self._clock,
             "iso": iso_time,
             "unix": unix_time,
@@ -70,18 +71,21 @@ class Renderer:
             ordinary_s=ORDINARY_S,
         )
 
-    def problem(self, _: Request, error: Exception) -> Response:
+    def problem(self, request: Request, error: Exception) -> Response:
         code, text = 400, str(error)
         if isinstance(error, HTTPException):
             code, text = error.status_code, error.detail
         elif isinstance(error, OSError | soundfile.SoundFileError):
             code, text = 500, "A file cannot be read or written; check the disk's free space."
+            text = f"Nothing was saved. {text}" if request.method == "POST" else text
         return self.open_page("problem", code, text=text)
 
-    def _spoken(self, label: str) -> str:
+    def _title(self, label: str) -> str | None:
         spec = self._actions.control.settings.model.spec
-        titles = spec.titles if label in spec.names else self._actions.titles()
-        return titles.get(label) or spoken(label)
+        return (spec.titles if label in spec.names else self._actions.titles()).get(label)
+
+    def _spoken(self, label: str) -> str:
+        return self._title(label) or spoken(label)
 
     def _clock(self, unix_s: float) -> str:
         zone = self._actions.control.settings.config.zone

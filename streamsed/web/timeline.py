@@ -93,6 +93,12 @@ class Timeline(Output):
                 count, stored = read_newest(self._history, wanted, most)
         recent = filter(wanted.admits, self._recent.copy().values())
         events = {event.id: event for event in (*stored, *recent)}
+        for review in self.reviews.all() if wanted.labels else ():  # also by the name it was given
+            event = self.of_review(review).event
+            if review.label != review.heard and wanted.admits(
+                event._replace(label=review.label or "")
+            ):
+                count, events[event.id] = count + 1, event
         ordered = sorted(events.values(), key=lambda event: (event.started, event.id), reverse=True)
         return max(count, len(events)), ordered[:most]
 

@@ -71,7 +71,7 @@ class Tls(Output):
                 ) from error
             return context
         try:
-            self.own.renew({*self._address.names, *own_addresses(), "127.0.0.1"})
+            self.own.renew({*self._address.names, "127.0.0.1"}, own_addresses())
             context.load_cert_chain(self.own.file)
         except OSError as error:
             raise StreamsedError(

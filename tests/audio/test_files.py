@@ -1,6 +1,7 @@
 import re
 import shutil
 import struct
+from pathlib import Path
 
 import av
 import numpy as np
@@ -91,6 +92,7 @@ def test_one_channel_can_be_picked(tmp_path):
     "name", ["café [1] (2).mp3", "rec:12:30.mp3", "http:x.m3u8", "%d\udcff.mp3"]
 )
 def test_any_name(tmp_path, monkeypatch, alarm_wav, name):
+    (tmp_path / "home").symlink_to(Path("home").resolve())  # the same model as elsewhere
     monkeypatch.chdir(tmp_path)
     sounds.encode(tmp_path / "plain", sounds.alarm_scene(), "mp3", "libmp3lame")
     for source in (tmp_path / "plain", alarm_wav):

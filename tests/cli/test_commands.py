@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -136,10 +137,13 @@ def test_subscribe_and_the_examples_follow_a_daemon(processes, tmp_path):
     assert "smoke_alarm hall" in (tmp_path / "plain").read_text()
 
 
-def test_a_folders_other_files_are_named(tmp_path, alarm_wav):
-    for name in ("a.wav", "b.dat", ".hidden"):
+def test_a_folders_files_are_known_by_their_content_and_the_others_are_named(tmp_path, alarm_wav):
+    for name in ("a.wav", "b.dat", "c", "a.lrv", ".hidden"):
         shutil.copy(alarm_wav, tmp_path / name)
-    assert "passed over b.dat in" in run("detect", tmp_path).stderr
+    (tmp_path / "d.bin").write_bytes(random.Random(0).randbytes(100_000))
+    done = run("detect", tmp_path, "--format", "jsonl")
+    assert {Path(line["file"]).name for line in json_lines(done.stdout)} == {"a.wav", "b.dat", "c"}
+    assert "passed over a.lrv" in done.stderr and "d.bin" in done.stderr
 
 
 def test_tuning_flags_have_a_help_of_their_own():

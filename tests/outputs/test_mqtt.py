@@ -148,6 +148,19 @@ def test_events_that_a_broker_missed_come_late_and_pulse_no_sensor(processes, br
     )
 
 
+def test_a_tcp_url_and_another_prefix_still_hear_of_home_assistants_birth(processes, broker):
+    broker.start()
+    client, config = broker.client(), f'{NODE}\nmqtt.discovery_prefix = "other"'
+    daemon = processes.piped_daemon("--mqtt", broker.url.replace("mqtt:", "tcp:"), config=config)
+    becomes(client, DAEMON, "online")
+    daemon.feed(sounds.pcm(sounds.alarm_scene()))
+    topic = "streamsed/attic/open-incident/attributes"
+    until(lambda: json.loads(client.latest.get(topic, "{}")).get("stage"))
+    client.latest.clear()
+    client.publish("homeassistant/status", "online")
+    until(lambda: any(topic.startswith("other/") for topic in [*client.latest]))
+
+
 def test_what_home_assistant_missed_while_it_restarted_is_sent_again(processes, broker):
     broker.start()
     client = broker.client()

@@ -9,6 +9,7 @@ import soundfile
 import streamsed
 from streamsed.errors import StreamsedError
 from streamsed.reports.clock_times import Probed, probe, start_of
+from streamsed.reports.streams import Clock, timed_files
 from testbed import sounds
 from testbed.reports import LONDON
 
@@ -41,6 +42,21 @@ def began(path, probed=None, order=None):
         ("20220303_091100-0001", None, "2022-03-03 09:11:00"),
         ("220728_0744", "ymd", "2022-07-28 06:44:00"),
         ("SM4_20220729$143444", None, "2022-07-29 13:34:44"),
+        ("Audio 2026-03-14 at 9.41.07 p.m.", None, "2026-03-14 21:41:07"),
+        ("Audio 2026-03-14 a la(s) 12.41.07 a. m.", None, "2026-03-14 00:41:07"),
+        ("2026-03-14 오후 9.41.07", None, "2026-03-14 21:41:07"),
+        ("2026_0314_214107_F", None, "2026-03-14 21:41:07"),
+        ("2026_0314_214107_F", "dmy", "2026-03-14 21:41:07"),
+        ("2026-03-14-birdnet-21:41:07", None, "2026-03-14 21:41:07"),
+        ("2026-03-14_cam1_21-41-07", None, "2026-03-14 21:41:07"),
+        ("Audio 2026-03-14 a las 21.41.07_0a1b2c3d", None, "2026-03-14 21:41:07"),
+        ("Porch 1a2b - 2026-03-14 - 21.41.07-0400", None, "2026-03-15 01:41:07"),
+        ("2023_01_05_17/17", None, "2023-01-05 17:17:00"),
+        ("2023/01/05/17/17.30", None, "2023-01-05 17:17:30"),
+        ("2026-03-14/214107", None, "2026-03-14 21:41:07"),
+        ("2026-03-14/ZOOM0123", None, "give --start"),
+        ("2026-03-14 take 0123", None, "give --start"),
+        ("2026-03-14_01_21-41-07", None, "give --start"),
         ("20220303_091100-0500", None, "could mean"),
         ("20220303_091100_20220304_120000", None, "could mean"),
         ("02-03-2026_14-30-00", None, "could mean .* --date-order"),
@@ -57,6 +73,35 @@ def test_a_time_in_a_name_is_read_or_refused_and_never_guessed(tmp_path, name, o
     else:
         with pytest.raises(StreamsedError, match=expected):
             began(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "is_doubted"),
+    [
+        ("20260714214107", ("2026-07-14 20:41:07", "name"), False),
+        ("20260714_224109", ("2026-07-14 21:41:07", "creation time"), False),
+        ("20260714_171107", ("2026-07-14 16:11:07", "name"), False),
+        ("PXL_20260714_214107", ("2026-07-14 21:41:07", "creation time"), False),
+        ("20260714_222607", ("2026-07-14 21:41:07", "creation time"), True),
+        ("20260715_224107", ("2026-07-14 21:41:07", "creation time"), True),
+    ],
+)
+def test_a_name_corrects_a_creation_time_by_a_zone_alone(tmp_path, name, expected, is_doubted):
+    path, probed = tmp_path / f"{name}.mp4", Probed({"creation_time": "2026-07-14T21:41:07Z"}, 5)
+    assert began(path, probed) == expected
+    assert bool(start_of(path, probed, LONDON, None).doubt) == is_doubted
+
+
+def test_chapters_with_one_creation_time_follow_each_other(tmp_path):
+    for seed, name in enumerate(("GX020042.m4a", "GX010042.m4a", "GX030042.m4a")):
+        with av.open(str(tmp_path / name), "w") as output:
+            output.metadata.update(creation_time="2026-07-02T12:00:00Z")
+            stream = output.add_stream("aac", rate=16_000, layout="mono")
+            frame = sounds.audio_frame(sounds.scene(10, seed=seed))
+            output.mux([*stream.encode(frame), *stream.encode(None)])
+    timed, findings = timed_files({path: path.name for path in tmp_path.glob("GX*")}, Clock())
+    starts_s = [file.started % 3600 for file in sorted(timed)]
+    assert starts_s == pytest.approx([0, 10, 20], abs=0.3) and not findings.doubts
 
 
 def test_a_recorders_own_metadata_wins(tmp_path):
@@ -99,7 +144,7 @@ def test_guano_is_read_with_its_own_offset_or_the_file_is_left_out(tmp_path, sub
                 began(path)
 
 
-@pytest.mark.parametrize("lead", [0, 12, 81_800])  # the last puts a marker across two blocks
+@pytest.mark.parametrize("lead", [0, 12, 327_560])  # the last puts a marker across two blocks
 def test_a_triggered_audiomoth_file_gets_its_quiet_stretches_back(tmp_path, lead):
     alarm = (sounds.scene(12, (2, sounds.pulses(3))) * 32_767).astype(np.int16)
     marker = np.pad(np.int16([1 if 3750 >> bit & 1 else -1 for bit in range(32)]), (0, 224))

@@ -2,10 +2,16 @@ import csv
 import json
 import os
 import shutil
+from datetime import UTC
 
+import pytest
 import soundfile
 
-from streamsed.reports.ids import digest
+from streamsed.reports.findings import Findings, Row
+from streamsed.reports.folder import ReportFolder
+from streamsed.reports.ids import digest, event_id
+from streamsed.reports.table import csv_lines
+from streamsed.store.queries import Listening
 from testbed import sounds
 from testbed.processes import run
 from testbed.reports import ONLY_ALARMS, rows_of
@@ -99,3 +105,65 @@ def test_a_near_miss_has_a_clip_and_can_be_accepted(night, tmp_path):
         run(*command)
         (row,) = rows_of(out)
         assert row["origin"] == "accepted by the user" and (out / row["clip"]).exists()
+
+
+def test_a_reports_clips_are_those_of_its_rows_and_options(night, tmp_path):
+    def clips(*options):
+        run("report", night, "--out", out, *ONLY_ALARMS, *options)
+        stored = {f"clips/{clip.name}" for clip in out.glob("clips/*")}
+        assert stored == {row["clip"] for row in rows_of(out)} - {""}
+        assert ("clips/r" in (out / "index.html").read_text()) == bool(stored)
+        return len(stored)
+
+    out = tmp_path / "out"
+    assert [clips(), clips("--no-clips"), clips()] == [4, 0, 4]
+    save_rows(out / "events.csv", (rows := rows_of(out))[1:])
+    assert clips() == 3
+    save_rows(out / "events.csv", rows)
+    assert clips() == 4
+
+
+def remade(folder, *spans_s, source="hall"):
+    """As by a model that finds these barks in one recording."""
+    rows = [
+        Row(event_id("sum", "dog_bark", on), on, off - on, "dog_bark", source, 0.9, -9, "a.wav", on)
+        for on, off in spans_s
+    ]
+    findings = Findings(rows, recorded=[Listening(source, 0, 600)], paths={"a.wav": b"a.wav"})
+    report = ReportFolder(folder, None)
+    report.apply_edits(findings, UTC, ["dog_bark", "cat_meow"], False)
+    lines = csv_lines(findings.rows, UTC, (), report.edits.columns, report.edits.notes)
+    report.write(findings, {"events.csv": lines}, {})
+    return [
+        (float(row["onset"] or -1), row["label"], row.get("note")) for row in rows_of(folder)
+    ], findings
+
+
+@pytest.mark.parametrize("runs_between", [0, 1])
+def test_edits_find_their_events_by_overlap_and_the_rest_are_kept_and_named(tmp_path, runs_between):
+    old = (10, 30), (50, 55), (58, 70), (100, 110), (200, 210), (300, 302), (303, 306)
+    remade(out := tmp_path / "out", *old)
+    rows = [row | {"note": f"at {row['onset']}"} for row in rows_of(out)]
+    save_rows(out / "events.csv", [*rows[1:3], rows[3] | {"label": "Cat meow"}, rows[4], rows[6]])
+    for _ in range(runs_between):
+        remade(out, *old)
+    for _ in range(2):
+        found, findings = remade(out, (14, 18), (22, 31), (47, 71), (104, 109), (299, 307))
+        assert found == [
+            (47, "dog_bark", "at 50\nat 58"),
+            (104, "cat_meow", "at 100"),
+            (299, "dog_bark", "at 303"),
+        ]
+        (doubt,) = findings.doubts
+        assert "Dog bark at 1970-01-01 00:03:20" in doubt and "note: at 200" in doubt
+    assert (203, "dog_bark", "at 200") in remade(out, (203, 209))[0]
+
+
+def test_an_added_row_follows_its_folders_new_name_and_takes_a_spoken_label(tmp_path):
+    remade(out := tmp_path / "out", (10, 12))
+    save_rows(
+        out / "events.csv", [*rows_of(out), {"time": "1970-01-01 00:05", "label": "Dog bark"}]
+    )
+    for source in ("hall", "moved", "moved"):
+        remade(out, (10, 12), source=source)
+        assert [(row["label"], row["source"]) for row in rows_of(out)] == [("dog_bark", source)] * 2

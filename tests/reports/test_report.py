@@ -103,6 +103,35 @@ def test_the_history_is_reported_without_what_was_reviewed_as_wrong(processes, t
     assert "1 left out" in run("report", "--since", "1h", "--out", tmp_path / "out").stdout
     (row,) = rows_of(tmp_path / "out")
     assert row["id"] == f"e{right}" and streamsed.detect(tmp_path / "out" / row["clip"])
+    for clip in ClipSettings().path.glob("*.wav"):
+        clip.unlink()
+    run("report", "--since", "1h", "--out", tmp_path / "out")
+    assert not rows_of(tmp_path / "out")[0]["clip"] and not any((tmp_path / "out/clips").iterdir())
+
+
+def test_a_renamed_event_counts_once_by_its_typed_name_on_the_night_the_clocks_change(tmp_path):
+    start = datetime(2026, 10, 25, tzinfo=UTC).timestamp()
+    events = [("a", "doorbell", 60), ("b", "beep", 61), ("c", "knock", 4000)]
+    with contextlib.closing(database.open_for_writing(HistorySettings().file)) as history, history:
+        history.executemany(
+            "INSERT INTO events VALUES (?, 'r', 'hall', ?, ?, 3, 0.9, 'ended', -9)",
+            [(key * 16, label, start + at_s) for key, label, at_s in events],
+        )
+        span = start, start + 7200, '["doorbell", "beep", "knock"]'
+        history.execute("INSERT INTO listening VALUES ('hall', ?, ?, ?)", span)
+    named = {"verdict": "other", "label": "lg_washer_and_dryer", "title": "LG Washer & Dryer"}
+    for key in "ab":
+        review = Review(id=key * 16, source="hall", started=0, duration_s=3, **named)
+        Reviews(ClipSettings().path).put(review)
+    run("report", "--since", "2026-01-01", "--out", tmp_path / "out", "--timezone", "Europe/London")
+    assert [(row["origin"], row["score"]) for row in rows_of(tmp_path / "out")] == [
+        ("renamed by the user", ""),
+        ("detected", "0.9"),
+    ]
+    text = (tmp_path / "out/index.html").read_text()
+    assert "LG Washer &amp; Dryer" in text and "All times are in BST and GMT" in text
+    assert "01:01:00 BST" in text and "01:06:40 GMT" in text
+    assert 'Sun 2026-10-25<td class="n">2.0 h' in text
 
 
 def test_recorded_hours_follow_the_wall_clock_and_count_once():

@@ -89,3 +89,19 @@ def test_reviews_are_learnt_swapped_in_and_learnt_again_after_an_upgrade(process
 
     (learnt.folder / "model.onnx").write_text("damaged")
     assert models.model() is models.base
+
+
+def test_a_jingle_that_was_named_as_missed_raises_its_own_name_alone(home):
+    jingle = sounds.tune()
+
+    def heard(model):
+        pipeline = open_pipeline(model, Compute(device="cpu"), resolve(model.spec))
+        return {event.label for event in pipeline.run([sounds.scene(9, (3, jingle), seed=7)])}
+
+    assert heard(home)
+    for number in range(2):
+        add_review(number, jingle, verdict="missed", label="lg_washer", title="LG Washer")
+    add_review(2, sounds.hiss(5), verdict="ordinary")
+    printed = run("learn", "--timezone", "+09:00").stdout
+    assert "2001-09-09 10:46 in hall (missed LG Washer)" in printed and "2 of 2" in printed
+    assert heard(LearntModels(ClipSettings().path, home).model()) == {"lg_washer"}

@@ -80,6 +80,25 @@ def test_a_second_tap_on_acknowledge_does_no_harm(processes, page):
     expect(page.get_by_text("no alerts for another 15 min")).to_be_visible()
 
 
+def test_a_save_that_fails_says_so_and_a_typed_name_finds_its_event(processes, page):
+    daemon = with_page(processes, config="clips.enabled = true")
+    page.goto(f"{daemon.url}/events/{daemon.hear(sounds.alarm_scene())}")
+    page.route("**/review", lambda route: route.abort())
+    page.get_by_role("button", name="Wrong").click()
+    for _ in range(2):  # the page goes on refreshing
+        page.wait_for_event("requestfinished")
+        expect(page.locator("#problem")).to_contain_text("Nothing was saved")
+    page.unroute("**/review")
+    form = {"verdict": "other", "new_label": "LG Washer & Dryer"}
+    (reviewed := ClipSettings().path / "reviewed").write_text("in the way of the folder")
+    review = f"{page.url.removeprefix(daemon.url)}/review"
+    assert "Nothing was saved" in daemon.ask(review, form).text
+    reviewed.unlink()
+    daemon.ask(review, form)
+    page.goto(f"{daemon.url}/?label=lg_washer_and_dryer")
+    expect(page.locator("#count")).to_have_text("1 event of LG Washer & Dryer")
+
+
 def test_a_missed_sound_is_named_learnt_heard_kept_and_taken_back(processes, page):
     def labels():
         return daemon.watcher.next(type="status")["labels"]

@@ -10,7 +10,14 @@ from cryptography.x509 import verification
 
 from streamsed.config.schema import WebSettings
 from streamsed.web.address import open_address
-from streamsed.web.certificate import OwnCertificate, _new_certificate, _read
+from streamsed.web.certificate import (
+    OwnCertificate,
+    _new_authority,
+    _new_series,
+    _Pair,
+    _read,
+    _write,
+)
 from streamsed.web.transport import Tls
 from testbed import sounds
 from testbed.pages import attach_page, own_authority, with_page
@@ -104,28 +111,42 @@ def test_the_certificate_is_a_problem_until_it_can_be_written():
 def test_the_certificate_is_renewed_only_when_it_must_be_and_keeps_its_authority(tmp_path):
     own, now = OwnCertificate(tmp_path), datetime.now(UTC)
 
-    def renewed(*hosts, days=0):
-        own.renew(["pi.local", *hosts], then := now + timedelta(days=days))
+    def renewed(*hosts, addresses=("192.168.1.5",), days=0):
+        own.renew(["pi.local", *hosts], addresses, then := now + timedelta(days=days))
         authority = x509.load_der_x509_certificate(own.authority_der())
         page = x509.load_pem_x509_certificate(own.file.read_bytes())
         policy = verification.PolicyBuilder().store(verification.Store([authority])).time(then)
         policy.build_server_verifier(x509.DNSName("pi.local")).verify(page, [])
+        assert page.not_valid_after_utc - page.not_valid_before_utc < timedelta(days=398)
         return page, authority
 
-    first, authority = renewed("192.168.1.5")
-    assert renewed(days=300) == (first, authority)
-    moved = renewed("192.168.1.6")
-    older = renewed(days=380)
-    assert moved[1] == older[1] == authority and len({first, moved[0], older[0]}) == 3
+    first, authority = renewed()
+    assert renewed(days=300, addresses=["10.8.0.2", "192.168.1.5"]) == (first, authority)
+    assert renewed(addresses=[]) == (first, authority)
+    assert {renewed(days=days)[1] for days in range(0, 6800, 97)} == {authority}
     own.file.write_text("damaged")
     assert renewed(days=380)[1] == authority
-    assert renewed("other.example", days=380)[1] != authority
+    moved = renewed(addresses=["192.168.1.6"])[1]
+    assert len({authority, moved, renewed("other.example")[1], renewed(days=7400)[1]}) == 4
 
 
-def test_the_authority_can_vouch_for_no_other_site(tmp_path):
-    OwnCertificate(tmp_path).renew(["pi.local"], now := datetime.now(UTC))
-    authority = _read(tmp_path / "authority.pem", now)
-    forged = _new_certificate(authority, [name := x509.DNSName("bank.example")], now)
-    policy = verification.PolicyBuilder().store(verification.Store([authority.certificate]))
-    with pytest.raises(verification.VerificationError, match="constraint"):
-        policy.build_server_verifier(name).verify(forged.certificate, [])
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_no_stored_key_can_vouch_for_another_site(tmp_path, is_upgraded):
+    own, now = OwnCertificate(tmp_path / "tls"), datetime.now(UTC)
+    if is_upgraded:  # release 6fe22d0 kept the authority with its key
+        earlier, names = _new_authority(now), [x509.DNSName("pi.local")]
+        series = _new_series(earlier, names, now)
+        own.file.parent.mkdir()
+        _write(own.file, series.certificates[:1], series.key)
+        _write(own.file.with_name("authority.pem"), [earlier.certificate], earlier.key)
+    own.renew(["pi.local"])
+    authority = x509.load_der_x509_certificate(own.authority_der())
+    assert not is_upgraded or authority == earlier.certificate
+    stored = [_read(path) for path in own.file.parent.iterdir()]
+    keys = [key for _, key in stored if key]
+    assert keys and all(key.public_key() != authority.public_key() for key in keys)
+    page = x509.load_pem_x509_certificate(own.file.read_bytes())
+    forged = _new_series(_Pair(page, keys[0]), [name := x509.DNSName("bank.example")], now)
+    policy = verification.PolicyBuilder().store(verification.Store([authority]))
+    with pytest.raises(verification.VerificationError):
+        policy.build_server_verifier(name).verify(forged.certificates[0], [page])

@@ -36,7 +36,7 @@ class _Process:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # FFmpeg's errors quote passwords
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "no_proxy": "*"},
                 start_new_session=True,  # Ctrl-C is for the daemon, which then lets go of it
             )
         self.has_ended = False

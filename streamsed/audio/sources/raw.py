@@ -4,6 +4,7 @@ import contextlib
 import io
 import ssl
 from email.message import Message
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
@@ -53,11 +54,12 @@ def announced_format(url: SplitResult, context: ssl.SSLContext | None) -> RawFor
     """What an HTTP server's Content-Type says, if that is G.711."""
     import httpx2
 
+    ask = partial(http.request, url.geturl(), verify=context or False, is_direct=True)
     with contextlib.suppress(http.NoAnswerError, ValueError):
-        response = http.request(url.geturl(), verify=context or False)
+        response = ask()
         if response.headers.get("www-authenticate", "").lower().startswith("digest"):
             login = httpx2.DigestAuth(unquote(url.username or ""), unquote(url.password or ""))
-            response = http.request(url.geturl(), auth=login, verify=context or False)
+            response = ask(auth=login)
         header = Message()
         header["Content-Type"] = response.headers.get("content-type", "")
         for encoding, names in _CONTENT_TYPES.items():

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
+from streamsed.audio import ffmpeg
 from streamsed.audio.conditioning import Gatherer, Loss, RawBlock
-from streamsed.audio.ffmpeg import CONTAINERS, HoleFinder, frame_samples, open_container, packets
 from streamsed.audio.pace import Napper
 from streamsed.audio.screening import Verdict
 from streamsed.audio.sources.base import BLOCK_S, Blocks, SourceLostError
@@ -27,6 +27,8 @@ from streamsed.units import SAMPLE_RATE
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 
 _OPEN_TIMEOUT_S = 8
+_OTHER_CODEC = "in the camera's settings, change the audio codec to AAC or G.711"
+_MOST_BAD_PACKETS = 50  # in a row
 _WAV_PACKET_BYTES = 5120  # 160 ms of 16 kHz mono; FFmpeg would wait for more
 
 
@@ -119,10 +121,9 @@ class NetworkStream:
 
     def _read(self, url: SplitResult, with_video: bool, stop: threading.Event) -> Blocks:
         with self._open(url, with_video) as container:
-            if not container.streams.audio:
-                raise StreamsedError("it has no sound track; switch on the camera's audio")
+            track = ffmpeg.sound_track(container, "switch on the camera's audio", _OTHER_CODEC)
             gatherer, napper = Gatherer(round(BLOCK_S * SAMPLE_RATE), self._channel), Napper()
-            for block in gatherer.condition(self._decode(container, stop)):
+            for block in gatherer.condition(self._decode(container, track.index, stop)):
                 self._has_sent_sound, self._needs_video = True, with_video
                 received_s = block.seconds if isinstance(block, Loss) else len(block) / SAMPLE_RATE
                 streams = threading.active_count() - 1  # a decoder process has a thread for each
@@ -138,7 +139,7 @@ class NetworkStream:
         import av
 
         try:
-            return open_container(
+            return ffmpeg.open_container(
                 url.geturl() if self._pinned else self._url,
                 format=self._raw and self._raw.encoding,
                 options=self._options(with_video),
@@ -162,6 +163,7 @@ class NetworkStream:
     def _options(self, with_video: bool) -> dict[str, str]:
         # Always said, since FFmpeg's default differs between its versions.
         options = {"analyzeduration": "500000", "tls_verify": "1" if self._tls else "0"}
+        options["http_proxy"] = "none"  # or the one in the environment would get the password
         # The FFmpeg in PyAV's wheels does not know where this system keeps its authorities.
         if self._tls and (ca_file := self._ca_file or ssl.get_default_verify_paths().cafile):
             options["ca_file"] = ca_file
@@ -180,7 +182,7 @@ class NetworkStream:
                 "ch_layout": f"{self._raw.channels}c",
             }
         return options | {
-            "format_whitelist": f"{CONTAINERS},flv",
+            "format_whitelist": f"{ffmpeg.CONTAINERS},flv",
             "max_size": str(_WAV_PACKET_BYTES),
         }
 
@@ -188,23 +190,24 @@ class NetworkStream:
     def _secure(self) -> bool:
         return self._parts.scheme.endswith("s")
 
-    def _decode(self, container: Any, stop: threading.Event) -> Iterator[RawBlock | Loss]:
-        import av
-
-        heard_at, sound_index = time.monotonic(), container.streams.audio[0].index
-        holes, concealer, self.lost_share = HoleFinder(adds_up=False), Concealer(), 0.0
+    def _decode(
+        self, container: Any, track: int, stop: threading.Event
+    ) -> Iterator[RawBlock | Loss]:
+        heard_at, bad_packets = time.monotonic(), 0
+        holes, concealer, self.lost_share = ffmpeg.HoleFinder(adds_up=False), Concealer(), 0.0
         # RTSP's stamps jump whenever the camera's clock is set, and a wrong rate spoils any.
         trusts_stamps = not self._rtsp and not self._actual_rate
         # All streams, or a camera that sends video alone would never time out.
-        for packet in packets(container):
+        for packet in ffmpeg.packets(container):
             if stop.is_set() or time.monotonic() - heard_at > 4 * self.jitter_s:
                 return
-            try:
-                frames = packet.decode() if packet.stream_index == sound_index else []
-            except av.InvalidDataError:
+            if packet.stream_index != track:
                 continue
-            for frame in frames:
-                samples, rate = frame_samples(frame)
+            bad_packets = bad_packets + 1 if (frames := ffmpeg.decoded(packet)) is None else 0
+            if bad_packets > _MOST_BAD_PACKETS:
+                raise StreamsedError(f"its audio cannot be decoded; {_OTHER_CODEC}")
+            for frame in frames or ():
+                samples, rate = ffmpeg.frame_samples(frame)
                 heard_at, self.sample_rate = time.monotonic(), self._actual_rate or rate
                 if trusts_stamps and (missing_s := holes.missing_s(frame)):
                     yield Loss(missing_s)

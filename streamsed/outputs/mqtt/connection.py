@@ -18,6 +18,7 @@ from streamsed.plumbing import tls
 from streamsed.plumbing.urls import split_url
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_OTHER_SCHEMES = {"tcp": "mqtt", "ssl": "mqtts", "tls": "mqtts"}  # as other programs write them
 _KEEPALIVE_S = 15
 _MAX_UNSENT = 20_000
 
@@ -157,6 +158,7 @@ class MqttConnection:
 
 def _split(text: str) -> SplitResult:
     url = split_url(text if "://" in text else f"mqtt://{text}")
+    url = url._replace(scheme=_OTHER_SCHEMES.get(url.scheme, url.scheme))
     if url.scheme not in _PORTS or url.path.strip("/") or url.query or url.fragment:
         raise UsageError("the MQTT URL must be like mqtt://host:1883 or mqtts://user:password@host")
     return url

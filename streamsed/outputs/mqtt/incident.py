@@ -1,20 +1,25 @@
 """The entities of a whole daemon: its open incident, the button that answers it, its health."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 import streamsed
 from streamsed.messages import Incident, Overview
+from streamsed.model.folder import Traits
 from streamsed.outputs.mqtt.topics import device_prefix, slug
 from streamsed.plumbing.names import sound_in_rooms
 
-_NONE = {"id": None, "question": None, "state": None, "urgent": False, "text": ""}
+_NONE = {"id": None, "question": None, "state": None, "stage": None, "urgent": False, "text": ""}
 
 
 class DaemonEntities:
-    def __init__(self, root: str, node: str, discovery_prefix: str) -> None:
+    def __init__(
+        self, root: str, node: str, discovery_prefix: str, traits: Mapping[str, Traits]
+    ) -> None:
+        self._traits = traits
         self._root, self._node, self._prefix = root, node, discovery_prefix
         # No source's slug has a hyphen without a checksum, so these are never a source's topics.
         self._incident, self._health = f"{root}/open-incident", f"{root}/health-state"
@@ -38,7 +43,9 @@ class DaemonEntities:
         attributes: dict[str, Any] = _NONE
         if incident := self._incident_shown:
             attributes = msgspec.to_builtins(incident)
-            attributes["text"] = sound_in_rooms(incident.label, incident.sources)
+            title = self._traits.get(incident.label, Traits()).title or incident.label
+            attributes["text"] = sound_in_rooms(title, incident.sources)
+            attributes["stage"] = incident.state  # Home Assistant drops an attribute of that name
             for name in ("type", "v", "run", "seq", "time", "late"):
                 del attributes[name]
         return {

@@ -60,7 +60,7 @@ class Mqtt(Output):
         # Each source's labels, and their topics.
         self._entities: dict[str, tuple[list[str], set[str]]] = {}
         self._log = RateLimitedLog(log)
-        self._own = DaemonEntities(self._root, settings.node, prefix)
+        self._own = DaemonEntities(self._root, settings.node, prefix, traits)
         self._acknowledge = acknowledge
         # Only our own availability, coming back, shows that the broker passes our messages on.
         self._failing_since: float | None = time.monotonic()
@@ -70,8 +70,10 @@ class Mqtt(Output):
             self._retained[topic] = json.dumps(config)
         self._retained |= self._own.states()
         self._events = EventSender(self._connection, journal, self._event_topics)
+        # Its birth topic is a setting of its own, which a changed prefix leaves as it was.
+        self._birth_topics = {"homeassistant/status", f"{prefix}/status"}
         self._connection.start(
-            self._availability, [f"{prefix}/status", f"{prefix}/+/+/+/config", f"{self._root}/#"]
+            self._availability, [*self._birth_topics, f"{prefix}/+/+/+/config", f"{self._root}/#"]
         )
 
     def _add(self, source: str) -> SourceTopics:
@@ -156,7 +158,7 @@ class Mqtt(Output):
             self._cause = _NOT_PASSED_ON
             return True
         topic, payload, retained = news
-        if topic == f"{self._settings.discovery_prefix}/status":
+        if topic in self._birth_topics:
             if payload == b"offline":
                 self._events.home_assistant_left(just_now=not retained)
             elif payload == b"online" and not retained:

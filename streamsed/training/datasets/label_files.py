@@ -1,4 +1,4 @@
-"""Label files: DCASE's weak and strong ones, Audacity's tracks, and tables with a header."""
+"""Label files: DCASE's weak and strong ones, Audacity's tracks, Raven's and other tables."""
 
 import logging
 import re
@@ -45,6 +45,7 @@ _OTHER_UNIT = re.compile(r"(?i)(?<![a-z])(ms|msec|millis\w*|min|minutes|samples|
 _MAX_TITLE_ROWS = 10
 # Two of DCASE 2017's events end just before they begin. They stay so, to score as in sed_eval.
 _REVERSAL_TOLERANCE_S = 0.5
+_RAVEN_LABELS = ("annotation", "label", "species", "class", "commonname", "sound", "calltype")
 _LIST_OF_LABELS = "eventlabels"  # as in DCASE 2018 and later: Dog,Speech
 
 
@@ -136,6 +137,9 @@ def _json_records(path: Path) -> Iterator[tuple[Row, dict[str, str]]]:
 
 
 def _table_records(rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
+    if rows and {"selection", "begintime", "endtime"} <= {*map(heading, rows[0].cells)}:
+        yield from _raven_records(rows[0], rows[1:])
+        return
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         fields = {_FIELDS.get(heading(cell)) for cell in row.cells}
         if "label" in fields and fields & {"file", "onset"}:
@@ -146,6 +150,30 @@ def _table_records(rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
     timed = any(is_number(cell) for row in rows if len(row.cells) > 2 for cell in row.cells[1:3])
     for row in rows:
         yield row, _positional(row, timed)
+
+
+def _raven_records(header: Row, rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
+    """A selection has a row for each view. Its times run on through all the table's files."""
+    names = [heading(cell) for cell in header.cells]
+    if not (label := next((name for name in _RAVEN_LABELS if name in names), None)):
+        raise header.error("no column has the labels; name theirs Annotation")
+    own_file, seen, files = re.sub(r"(?i)\.Table\.\d+\..*", ".wav", header.path.name), set(), set()
+    for row in rows:
+        cells = dict.fromkeys(names, "") | dict(zip(names, row.cells, strict=False))
+        file = cells.get("beginfile") or cells.get("beginpath") or own_file
+        if (key := (file, cells["selection"])) in seen:
+            continue
+        seen.add(key)
+        files.add(file)
+        if len(files) > 1 and "fileoffset" not in cells:
+            raise row.error("its times run through several files; add Raven's File Offset (s)")
+        if not cells[label]:
+            log.warning("%s, line %d: left out a selection that has no name", row.path, row.line)
+            continue
+        duration_s = row.seconds(cells["endtime"]) - row.seconds(cells["begintime"])
+        onset = cells.get("fileoffset") or cells["begintime"]
+        offset = f"{row.seconds(onset) + duration_s:.6f}"
+        yield row, {"file": file, "onset": onset, "offset": offset, "label": cells[label]}
 
 
 def _are_timed(headings: list[str]) -> bool:

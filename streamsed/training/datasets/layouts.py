@@ -59,9 +59,8 @@ def read_dataset(path: Path, audio: Path | None = None) -> list[Recording]:
 
 
 def _track_of(recording: Path) -> Path | None:
-    tracks = (
-        recording.with_suffix(suffix) for suffix in (".txt", ".TXT", recording.suffix + ".txt")
-    )
+    suffixes = ".txt", ".TXT", f"{recording.suffix}.txt", ".Table.1.selections.txt"
+    tracks = map(recording.with_suffix, suffixes)
     return next((track for track in tracks if track.is_file()), None)
 
 

@@ -5,6 +5,7 @@ const REFRESH_MS = Number(document.body.dataset.refreshMs ?? 1000);
 const TIMEOUT_MS = 5000;
 const SETTLING_MS = 700;
 const LOST = "streamsed does not answer. What you see here may be out of date.";
+const UNSAVED = "Nothing was saved, since streamsed did not answer. Try it again.";
 
 const problem = document.getElementById("problem");
 const news = document.getElementById("news");
@@ -80,7 +81,9 @@ function show(response, page, acted, isLatest) {
   const isLost = !response || (!acted && response.status >= 500);
   document.body.classList.toggle("stale", isLost);
   if (isLost) {
-    if (problem.textContent !== LOST) problem.textContent = LOST;
+    // This one stays until the next try, also when the contact comes back.
+    if (acted) problem.textContent = UNSAVED;
+    else if (![LOST, UNSAVED].includes(problem.textContent)) problem.textContent = LOST;
     return;
   }
   if (acted || problem.textContent === LOST) problem.textContent = "";
