@@ -20,6 +20,7 @@ _LEAST_SHARE = 0.3  # of the wait, in which it must be heard
 _LEAST_SPOKEN_S = 3.0  # likewise, of an alarm that speaks in its rests
 _LEAST_BURSTS = 3  # of one that is silent in long rests
 _SAMPLED_S, _LEAST_LIKENESS = 0.9, 0.05  # of a burst, and to those before it
+_FAINT_SCORE = 0.2
 _KEPT_S, _RECHECK_S = 15.0, 0.6
 _ROWS_PER_SLICE = 4
 _LAGS_S = (2.5, 11.0)  # some multiple of any alarm's cycle is among them
@@ -52,7 +53,7 @@ class Episode:
         self._sampled = round(_SAMPLED_S / slice_s)
         self._burst: list[Moment] = []  # the newest, until it is an alarm
         self._speech_s = 0.0
-        self.is_alarm = self._is_whistle = False
+        self.is_alarm = self._is_whistle = self._was_sure = False
         self.scores: Sequence[float] = ()  # for each label, once it is an alarm
         self._begin(first)
 
@@ -106,6 +107,9 @@ class Episode:
         self._last, self._speech_s = moment.number, 0.0
         self._moments.append(moment)
         self._samples.append(samples)
+        if not self._was_sure and max(moment.scores) >= _HELD_SCORE:
+            self._was_sure = True
+            self._drop_faint_start()
         if self._bursts > 1 and not self.is_alarm:
             self._drop_other_sounds(moment)
         while (moment.number - self._moments[0].number) * self._slice_s > _KEPT_S:
@@ -116,6 +120,15 @@ class Episode:
                 self.is_alarm, self._is_whistle = True, wavers(_new_power(self._moments).sum(1))
             if self.is_alarm:
                 self.scores = self._throughout()
+
+    def _drop_faint_start(self) -> None:
+        """What was hardly like an alarm, and paused before this sound began, is no part of it."""
+        moments = list(self._moments)
+        run = [m for at, m in enumerate(moments) if self._last - m.number == len(moments) - 1 - at]
+        earlier = [max(moment.scores) for moment in moments[: -len(run)]]
+        if not self.is_alarm and max(earlier, default=1) < _FAINT_SCORE:
+            self._moments = deque(run)
+            self._begin(run[0].number)
 
     def _drop_other_sounds(self, moment: Moment) -> None:
         """A doorbell before an alarm is no part of it, and a timer has not gone on since one."""
