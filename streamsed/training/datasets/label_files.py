@@ -137,10 +137,10 @@ def _json_records(path: Path) -> Iterator[tuple[Row, dict[str, str]]]:
 
 
 def _table_records(rows: list[Row]) -> Iterator[tuple[Row, dict[str, str]]]:
-    if rows and {"selection", "begintime", "endtime"} <= {*map(heading, rows[0].cells)}:
-        yield from _raven_records(rows[0], rows[1:])
-        return
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        if {"selection", "begintime", "endtime"} <= {*map(heading, row.cells)}:
+            yield from _raven_records(row, rows[index + 1 :])
+            return
         fields = {_FIELDS.get(heading(cell)) for cell in row.cells}
         if "label" in fields and fields & {"file", "onset"}:
             yield from _records_under(row, rows[index + 1 :])
