@@ -72,6 +72,9 @@ class Standing:
         self.answer: Answer | None = None  # the latest that covers any of it
         self.second_answer: Answer | None = None  # likewise, of those that do not count yet
         self.lapsed_s: dict[str, float] = {}  # by room
+        if not answers:
+            self.unanswered = [*incident.parts]
+            return
         # A second person's answer leaves the first one's phone ringing: they may be asleep.
         counts_second = is_second or not incident.is_alarm or incident.has_stopped
         for part in incident.parts:

@@ -31,6 +31,8 @@ _SAVE_INTERVAL_S, _PROOF_INTERVAL_S = 10, 60
 _LAST_SAVE_S, _LAST_URGENT_S, _LAST_LESSER_S = 2.0, 12.0, 0.2
 _MAX_THREADS = 32  # of each recipient's lane, with those that hang beyond their deadline
 _MAX_PROBLEMS = 20
+# Dozens of rooms in one incident. Its events are in the journal, so it is saved once a tick at most.
+_LARGE_STATE_BYTES = 100_000
 
 
 class Alerts:
@@ -49,7 +51,7 @@ class Alerts:
         self._problems: Sequence[Problem] = ()
         self._wake, self._sequence = threading.Event(), itertools.count()
         self._threads: Counter[tuple[str, str, bool]] = Counter()
-        self._saved_changes, self._saved_at_s = -1, 0.0
+        self._saved_changes, self._saved_at_s, self._rests_until_s = -1, 0.0, 0.0
         self._held_up: set[str] = set()
         self._logs: dict[str, RateLimitedLog] = defaultdict(lambda: RateLimitedLog(log))
         self.overview = self._overview(clock.now())
@@ -229,9 +231,12 @@ class Alerts:
         is_sounding = any(each.sounding and each.urgent for each in self.overview.incidents)
         interval_s = _SAVE_INTERVAL_S if is_sounding else _PROOF_INTERVAL_S
         is_stale = now.steady_s - self._saved_at_s > interval_s
-        if self._saver and (self._engine.changes != self._saved_changes or is_stale):
+        is_due = self._engine.changes != self._saved_changes or is_stale
+        if self._saver and is_due and now.steady_s >= self._rests_until_s:
             self._saved_changes, self._saved_at_s = self._engine.changes, now.steady_s
-            self._saver.save(self._engine.saved(now))
+            self._saver.save(content := self._engine.saved(now))
+            is_large = len(content) > _LARGE_STATE_BYTES
+            self._rests_until_s = now.steady_s + (_TICK_S if is_large else 0)
 
 
 def _lane(attempt: Attempt) -> tuple[str, str, bool]:

@@ -70,14 +70,20 @@ class Downmix:
         self._covariance = np.zeros((self._channels, self._channels))
         self._weights: Floats | None = None  # the last block's, before `_polarity`
         self._polarity = np.float32(1)
+        self._have_differed = False
 
     def push(self, samples: Floats) -> Floats:
         joined = np.concatenate([self._pending, samples])
         whole = len(joined) - len(joined) % self._block
         self._pending = joined[whole:]
         blocks = joined[:whole].reshape(-1, self._block, joined.shape[1])
-        parts = (blocks[at : at + self._AT_ONCE] for at in range(0, len(blocks), self._AT_ONCE))
-        return np.concatenate([np.empty(0, np.float32), *map(self._mix, parts)])
+        alike = 0  # a mono microphone often comes as the same sound twice, which needs no mixing
+        if not self._have_differed:
+            differ = (blocks[..., 1:] != blocks[..., :1]).any((1, 2))
+            self._have_differed = bool(differ.any())
+            alike = int(differ.argmax()) if self._have_differed else len(blocks)
+        parts = (blocks[at : at + self._AT_ONCE] for at in range(alike, len(blocks), self._AT_ONCE))
+        return np.concatenate([blocks[:alike, :, 0].ravel(), *map(self._mix, parts)])
 
     def flush(self) -> Floats:
         rest = self._mix(self._pending[None]) if len(self._pending) else np.empty(0, np.float32)

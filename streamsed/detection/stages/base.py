@@ -62,6 +62,10 @@ class History:
     def before(self, slots: Slots, new: np.ndarray, count: int | None = None) -> np.ndarray:
         """`new` [source, row, ...], after the last `count` rows or all of them."""
         count = count or self._length
+        if len(slots) == 1:  # slices cost far less than indices
+            own, end = self._rows[slots.item()], self._next.item(slots.item()) % self._length
+            wrapped = own[self._length + min(0, end - count) :]
+            return np.concatenate([wrapped, own[max(0, end - count) : end], new[0]])[None]
         positions = (self._next[slots, None] + np.arange(-count, new.shape[1])) % self._length
         # One copy, with room for `new`, where indexing and then joining would make two.
         rows = self._rows.reshape(-1, *self._blank.shape)
@@ -70,6 +74,11 @@ class History:
         return joined
 
     def push(self, slots: Slots, new: np.ndarray) -> None:
+        if len(slots) == 1:
+            start = self._next.item(slots.item()) % self._length
+            if (end := start + new.shape[1]) <= self._length:
+                self._rows[slots.item(), start:end], self._next[slots.item()] = new[0], end
+                return
         new, starts = new[:, -self._length :], self._next[slots]
         self._rows[slots[:, None], (starts[:, None] + np.arange(new.shape[1])) % self._length] = new
         self._next[slots] = starts + new.shape[1]
