@@ -90,7 +90,7 @@ def report_kills(processes: Processes, kills: int) -> None:
         daemon = processes.piped_daemon(config=_config(receiver))
         until(lambda: len(daemon.watcher.all(type="status")) > 4)
         daemon.communicate()
-    taken = Counter(body["id"] for body in receiver.taken)
+    taken = Counter(body["id"] for body in receiver.taken if body)  # a kill can cut one off
     with contextlib.closing(open_for_reading(HistorySettings().file)) as history:
         stored = {event for (event,) in history.execute("SELECT event FROM journal")}
     print(

@@ -31,7 +31,7 @@ _SAVE_INTERVAL_S, _PROOF_INTERVAL_S = 10, 60
 _LAST_SAVE_S, _LAST_URGENT_S, _LAST_LESSER_S = 2.0, 12.0, 0.2
 _MAX_THREADS = 32  # of each recipient's lane, with those that hang beyond their deadline
 _MAX_PROBLEMS = 20
-# Dozens of rooms in one incident. Its events are in the journal, so it is saved once a tick at most.
+# Dozens of rooms in one incident. Its events are in the journal, so one save a tick is enough.
 _LARGE_STATE_BYTES = 100_000
 
 
