@@ -91,8 +91,12 @@ def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
         for _ in range(2):
             daemon = processes.piped_daemon(config=webhook(receiver.url) + webhook(new.url, "new"))
             daemon.communicate(ALARM)
-    assert [body["id"] for body in receiver.taken] == [held_up["id"], *(b["id"] for b in new.taken)]
-    assert len(new.taken) == 2 and receiver.taken[0]["onset_time"] == held_up["onset_time"]
+    # Urgent alerts that are due together go side by side, so either may arrive first.
+    taken, expected = (
+        sorted((body["id"], body["onset_time"]) for body in bodies)
+        for bodies in (receiver.taken, [held_up, *new.taken])
+    )
+    assert taken == expected and len(new.taken) == 2
 
 
 def test_what_a_killed_daemon_never_sent_comes_late_and_still_urgent(processes, receiver):

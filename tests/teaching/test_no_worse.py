@@ -126,7 +126,7 @@ def test_what_was_marked_meanwhile_is_left_out_of_ordinary_sound():
     ordinary = Review(started=1000, verdict="ordinary", **fields)
     marked = Review(started=1010, verdict="missed", label="washer", start_s=20, end_s=22, **fields)
     seconds = np.arange(60 * sounds.RATE) / sounds.RATE
-    parts = learn._ordinary([learn._Clip(ordinary, seconds), learn._Clip(marked, seconds)])
+    parts = learn._ordinary([learn._Clip(each, seconds, "") for each in (ordinary, marked)])
     assert [(round(part[0]), round(part[-1])) for part in parts] == [(0, 27), (35, 60)]
 
 

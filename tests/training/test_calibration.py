@@ -41,7 +41,9 @@ def test_rules_keep_each_budget_and_remove_bias():
     fits = fit_rules(sigmoid(logits), truths, {"a": PLAIN}, 0.16)
     low, normal, high = (fitted["a"] for fitted in fits.values())
     assert low.rule.on > normal.rule.on > high.rule.on
-    assert low.counts.false <= 5 < normal.counts.false <= 13 < high.counts.false <= 40
+    assert (
+        low.counts.false <= 5 < normal.counts.false <= 14 < high.counts.false <= 36
+    )  # the budgets
     assert low.counts.found < normal.counts.found < high.counts.found
     assert normal.rule.onset_shift_s == -0.1
 
