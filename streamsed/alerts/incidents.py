@@ -62,6 +62,7 @@ class IncidentState(msgspec.Struct):
     is_urgent: bool = False
     wants_answer: bool = False
     ended_s: float | None = None
+    moves: int = 0  # how often another room took it up while none of its own heard it
 
     @property
     def kind(self) -> str:
@@ -192,6 +193,9 @@ class Incidents:
             self.kept.append(incident)
         elif incident.is_urgent and all(_is_long_unheard(part, now_s) for part in incident.parts):
             incident.opened_s = now_s  # whoever answered it did not know that it went on
+        is_unheard = not any(part.is_open or part.room == onset.source for part in incident.parts)
+        if is_unheard and kind in ALARMS and any(part.is_lost for part in incident.parts):
+            incident.moves += 1
         incident.ended_s, incident.events = None, [*incident.events[-_MAX_EVENTS:], onset.id]
         since_s = max(0.0, began_s - incident.began_s)
         peak_dbfs = SILENCE_DBFS if onset.peak_dbfs is None else onset.peak_dbfs

@@ -111,9 +111,10 @@ class Planner:
             ending = "stopped" if incident.has_stopped else "lost"
         if progress and progress.ending and not ending:  # it is heard again
             progress.ending, progress.asked = "", "" if unanswered else progress.asked
-        # A worse label is new, and so is what an answer has left out or no longer covers.
+        # A worse label or a move is new, and so is what an answer left out or no longer covers.
         answered_s = standing.answer and standing.answer.given_s
-        asked = f"{worst_kind(unanswered)} after {answered_s}" if unanswered else ""
+        moves = "+" * incident.moves
+        asked = f"{worst_kind(unanswered)} after {answered_s}{moves}" if unanswered else ""
         if asked and not (progress and progress.asked == asked):
             if not self._is_due(incident, unanswered, standing, progress is not None, now):
                 return

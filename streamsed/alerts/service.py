@@ -31,8 +31,7 @@ _SAVE_INTERVAL_S, _PROOF_INTERVAL_S = 10, 60
 _LAST_SAVE_S, _LAST_URGENT_S, _LAST_LESSER_S = 2.0, 12.0, 0.2
 _MAX_THREADS = 32  # of each recipient's lane, with those that hang beyond their deadline
 _MAX_PROBLEMS = 20
-# Dozens of rooms in one incident. Its events are in the journal, so one save a tick is enough.
-_LARGE_STATE_BYTES = 100_000
+_MANY_PARTS = 50  # an incident of dozens of rooms changes all the time, and is saved once a tick
 
 
 class Alerts:
@@ -234,8 +233,8 @@ class Alerts:
         is_due = self._engine.changes != self._saved_changes or is_stale
         if self._saver and is_due and now.steady_s >= self._rests_until_s:
             self._saved_changes, self._saved_at_s = self._engine.changes, now.steady_s
-            self._saver.save(content := self._engine.saved(now))
-            is_large = len(content) > _LARGE_STATE_BYTES
+            self._saver.save(self._engine.saved(now))
+            is_large = any(len(each.parts) > _MANY_PARTS for each in self.incidents.kept)
             self._rests_until_s = now.steady_s + (_TICK_S if is_large else 0)
 
 
