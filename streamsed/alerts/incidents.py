@@ -37,6 +37,7 @@ class Part(msgspec.Struct, eq=False):
     closed_s: float | None = None
     is_lost: bool = False  # it has closed, but its room has not been heard to go quiet
     quiet_since_s: float | None = None  # of a lost one, once its room is heard again
+    is_switched_off: bool = False  # which is how it was lost
 
     @property
     def room(self) -> str:
@@ -62,7 +63,7 @@ class IncidentState(msgspec.Struct):
     is_urgent: bool = False
     wants_answer: bool = False
     ended_s: float | None = None
-    moves: int = 0  # how often another room took it up while none of its own heard it
+    moves: int = 0  # how often it was taken up anew: by another room, or after a switch
 
     @property
     def kind(self) -> str:
@@ -157,8 +158,12 @@ class Incidents:
 
     def goes_on(self, message: Incident) -> bool:
         """Whether what an earlier message tells of sounds in one of its rooms, or may."""
-        alike = self._alike(message.site, self.spec.alarm_kinds.get(message.label, message.label))
-        parts = (part for each in alike if not each.has_stopped for part in each.parts)
+        kind = self.spec.alarm_kinds.get(message.label, message.label)
+        alike = self._alike(message.site, kind)
+        parts = [part for each in alike if not each.has_stopped for part in each.parts]
+        if kind in ALARMS:  # an `alarm` may be this one, whichever incident it was put with
+            alarms = (each for each in self._alike(message.site, ALARM) if not each.has_stopped)
+            parts += [part for each in alarms for part in each.parts if part.kind == ALARM]
         return any(
             part.room in message.sources and (part.is_open or part.is_lost) for part in parts
         )
@@ -193,8 +198,7 @@ class Incidents:
             self.kept.append(incident)
         elif incident.is_urgent and all(_is_long_unheard(part, now_s) for part in incident.parts):
             incident.opened_s = now_s  # whoever answered it did not know that it went on
-        is_unheard = not any(part.is_open or part.room == onset.source for part in incident.parts)
-        if is_unheard and kind in ALARMS and any(part.is_lost for part in incident.parts):
+        if incident.is_urgent and _is_taken_up_anew(incident, onset.source):
             incident.moves += 1
         incident.ended_s, incident.events = None, [*incident.events[-_MAX_EVENTS:], onset.id]
         since_s = max(0.0, began_s - incident.began_s)
@@ -203,6 +207,7 @@ class Incidents:
             part.onset, part.peak_dbfs, part.known_s = onset, max(part.peak_dbfs, peak_dbfs), now_s
             part.latest_since_s = max(since_s, part.since_s + part.lasted_s)
             part.closed_s, part.is_lost, part.quiet_since_s = None, False, None
+            part.is_switched_off = False
         else:
             part = Part(onset, kind, peak_dbfs, peak_dbfs, now_s, since_s, since_s, now_s)
             incident.parts.append(part)
@@ -256,6 +261,7 @@ class Incidents:
         part.closed_s = now.steady_s
         part.peak_dbfs = max(part.peak_dbfs, offset.peak_dbfs or SILENCE_DBFS)
         _note_length(part, offset.offset - offset.onset)
+        part.is_switched_off = offset.reason == "disabled"
         if offset.reason != "ended":
             self._lose(part, now.steady_s)
         return incident
@@ -282,6 +288,14 @@ class Incidents:
     def forget_source(self, source: str) -> None:
         for part in self._lost.pop(source, ()):
             part.quiet_since_s = None
+
+
+def _is_taken_up_anew(incident: IncidentState, room: str) -> bool:
+    if any(part.is_open for part in incident.parts):
+        return False
+    lost = [part for part in incident.parts if part.is_lost]
+    is_other_room = all(part.room != room for part in incident.parts)
+    return any(part.is_switched_off or (incident.is_alarm and is_other_room) for part in lost)
 
 
 def _is_long_unheard(part: Part, now_s: float) -> bool:

@@ -155,7 +155,8 @@ def test_an_alarm_that_cannot_be_heard_is_lost_urgently_until_its_room_is_heard_
     home.sound("smoke_alarm", 3, "kitchen")  # which hears it briefly
     home.wait(55)
     letters = [letter for _, letter in home.sent["phone"] if letter.notice.kind != "health"]
-    assert [letter.notice.kind for letter in letters] == ["first", "lost", "repeat"]
+    assert [letter.notice.kind for letter in letters] == ["first", "first", "lost", "repeat"]
+    assert "kitchen" in letters[1].sentence  # the only room that hears it is news
     assert all(letter.notice.is_urgent and "stopped" not in letter.sentence for letter in letters)
     home.deaf, home.off = (), {}
     home.wait(19)

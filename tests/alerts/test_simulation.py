@@ -17,6 +17,11 @@ def test_every_urgent_sound_reaches_each_alert_or_health_says_why_not():
     assert counts["delivered"] > 1000 and counts["unheard, and health said why"] > 20
 
 
+@pytest.mark.parametrize("seed", [1866, 2235, 2493, 2724, 3612, 5355, 6036, 7067, 8310, 8845])
+def test_rare_histories_with_two_alarms_in_a_room_or_a_switch_amid_a_sound(seed):
+    assert simulate([seed])["delivered"] > 0
+
+
 def test_it_catches_alerts_that_go_by_way_of_the_disk(monkeypatch):
     push = SimulatedAlerts.push
     monkeypatch.setattr(
