@@ -26,6 +26,7 @@ Reason = Literal[
 ]
 Pause = Literal["switched_off", "outside_hours"]
 IncidentStage = Literal["sounding", "ended", "acknowledged"]
+DrillOutcome = Literal["acknowledged", "unanswered", "stopped", "real_alarm"]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Score = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Decibels = Annotated[float, msgspec.Meta(ge=-200, le=100)]
@@ -92,6 +93,7 @@ class Incident(Envelope, tag="incident", kw_only=True, frozen=True):
     late: bool = False
     question: str = ""  # changes with what is shown. An answer that names it covers just that
     seen_by: str | None = None  # a second person, whose answer counts only once it has stopped
+    drill: bool = False  # it is a test, and nothing was heard
 
     @property
     def has_stopped(self) -> bool:
@@ -105,6 +107,17 @@ class Snooze(msgspec.Struct, frozen=True):
     by: str
 
 
+class Drill(msgspec.Struct):
+    """How a drill went. Its tables are by person, and their times count from its start."""
+
+    id: str  # its incident's
+    time: str
+    outcome: str = "running"  # or a `DrillOutcome`
+    delivered_s: dict[str, float] = {}
+    failures: dict[str, str] = {}  # why it has not reached them
+    answered_s: dict[str, float] = {}
+
+
 class Overview(Envelope, tag="daemon", kw_only=True, frozen=True):
     """The status of a whole daemon, which every display only draws. Its `source` is empty."""
 
@@ -112,6 +125,8 @@ class Overview(Envelope, tag="daemon", kw_only=True, frozen=True):
     incidents: list[Incident]  # those that sound or await an answer, the most pressing first
     recent: list[Incident]  # others that have ended in the last minutes, the newest first
     snoozes: list[Snooze]
+    name: str = ""
+    drill: Drill | None = None  # the last
 
 
 class Status(Envelope, tag="status", kw_only=True, frozen=True):

@@ -7,10 +7,12 @@ import msgspec
 
 from streamsed.alerts.clock import Now
 from streamsed.alerts.engine import Engine, Recipient, State
+from streamsed.alerts.notices import Notice
 from streamsed.alerts.planning import Alert
 from streamsed.alerts.quota import Quota
 from streamsed.alerts.senders.base import Sender
-from streamsed.alerts.wording import PageUrls, letter_of
+from streamsed.alerts.senders.choice import open_senders
+from streamsed.alerts.wording import Context, Letter, letter_of
 from streamsed.config.schema import AlertSettings
 from streamsed.daemon.health import Health
 from streamsed.messages import iso_time, offset_of
@@ -22,6 +24,14 @@ SITES = {"hall": "home", "kitchen": "home", "bedroom": "home", "shed": "garden"}
 URGENT = ("alarm", "smoke_alarm", "co_alarm", "glass_break", "my_alarm")
 LABELS = (*URGENT, "doorbell")
 PHONE, HUB = {"notify": "x"}, {"webhook": "x"}
+
+
+def senders(url):
+    return open_senders("phone", AlertSettings(notify=url))
+
+
+def letter(kind="first", urgent=True, text="text", subject="id"):
+    return Letter(Notice(kind, onset(), subject, 0, 0, urgent), "title", text, b"", "", "")
 
 
 class Home:
@@ -105,7 +115,8 @@ class Home:
         if (error := self.errors.get(name)) == "hangs":
             return
         if error is None:
-            letter = letter_of(attempt.notice, attempt.waited_s, self.now.unix_s, UTC, PageUrls())
+            context = Context(people=self.engine.people)
+            letter = letter_of(attempt.notice, attempt.waited_s, self.now.unix_s, UTC, context)
             self.sent[name].append((self.now_s, letter))
         self.engine.finish(attempt, error, self.now)
 

@@ -111,9 +111,9 @@ class Collector(Output):
         return [item for item in list(self.items) if item.type == kind]
 
 
-def make_daemon(model, *outputs, silence_s=0, config=None, labels=None, **sources):
+def make_daemon(model, *outputs, silence_s=0, config=None, labels=None, mqtt=None, **sources):
     named = [NamedSource(name, source, silence_s) for name, source in sources.items()]
-    settings = gather(config, model=str(model.folder), device="cpu", labels=labels)
+    settings = gather(config, model=str(model.folder), device="cpu", labels=labels, mqtt=mqtt)
     dispatcher = Dispatcher(Journal(new_run_id()))
     alerts = open_alerts(settings, list(sources), dispatcher, PageUrls())
     daemon = Daemon(settings, named, alerts, dispatcher)

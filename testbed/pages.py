@@ -1,4 +1,6 @@
+import contextlib
 import http.client
+import json
 import re
 import shutil
 from typing import NamedTuple
@@ -7,7 +9,7 @@ from urllib.parse import urlencode
 from streamsed.config.paths import data_folder
 from streamsed.plumbing.tls import client_context
 from testbed import sounds
-from testbed.processes import require, until
+from testbed.processes import PATIENCE_S, require, until
 
 
 class Answer(NamedTuple):
@@ -64,6 +66,37 @@ def attach_page(daemon, authority=None):
         return answer
 
     daemon.url, daemon.ask = f"{scheme}://127.0.0.1:{port}", ask
+
+
+def sign_in(daemon, agent="Android Chrome", password="hunter2"):
+    answer = daemon.ask("/login", {"password": password}, User_Agent=agent)
+    return answer.headers["Set-Cookie"].split(";")[0]
+
+
+def join(daemon, room, **headers):
+    return json.loads(daemon.ask("/microphone/join", {"room": room}, **headers).body)["key"]
+
+
+def send(daemon, key, samples, first=0, rate=16_000, run=1):
+    path = f"/microphone/audio?run={run}&rate={rate}&first={first}"
+    return daemon.ask(path, sounds.pcm(samples), Authorization=f"Bearer {key}").status
+
+
+@contextlib.contextmanager
+def open_browser(width, height, microphone=None):
+    """A page whose scripts must not fail, and which must ask no other host."""
+    from playwright import sync_api
+
+    sync_api.expect.set_options(timeout=1000 * PATIENCE_S)
+    with sync_api.sync_playwright() as playwright:
+        browser, size = launch_browser(playwright, microphone), {"width": width, "height": height}
+        page = browser.new_context(ignore_https_errors=True, viewport=size).new_page()
+        page.set_default_timeout(1000 * PATIENCE_S)
+        errors, asked = [], set()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: asked.add(request.url.split("/")[2]))
+        yield page
+        assert not errors and len(asked - {""}) == 1
 
 
 def launch_browser(playwright, microphone=None):

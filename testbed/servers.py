@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.parse
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -124,6 +125,8 @@ class Ntfy(Server):
     def start(self, **settings):
         self.config = self._processes.folder / "ntfy.yml"
         own = {"listen-http": self.address, "visitor-request-limit-burst": 5000}
+        # In memory, its cache refuses a message while it is being read.
+        own["cache-file"] = str(self._processes.folder / "ntfy.db")
         self.config.write_text(
             json.dumps(own | {k.replace("_", "-"): v for k, v in settings.items()})
         )
@@ -133,6 +136,13 @@ class Ntfy(Server):
     def messages(self, topic):
         with urllib.request.urlopen(f"http://{self.address}/{topic}/json?poll=1") as answer:
             return [json.loads(line) for line in answer]
+
+    def shown(self, topic):
+        """The notifications that a phone would be left with."""
+        left = {}
+        for message in self.messages(topic):
+            left[message.get("sequence_id", message["id"])] = message
+        return [message for message in left.values() if message["event"] == "message"]
 
     def press(self, button):
         """As the phone's app does."""
@@ -261,6 +271,55 @@ class Receiver(contextlib.ExitStack):
         request.send_response(status)
         request.send_header("Location", "/moved")
         request.end_headers()
+
+
+class Pushover(contextlib.ExitStack):
+    """A stand-in that gives the replies of pushover.net/api, or else `status`."""
+
+    def __init__(self):
+        super().__init__()
+        self.messages, self.status = [], 200
+        self.api = f"{self.enter_context(http_server(self._respond))}1"
+
+    def ringing(self):
+        return [each for each in self.messages if each.get("state") == "ringing"]
+
+    def acknowledge(self):
+        for message in self.ringing():
+            message["state"] = "acknowledged"
+
+    def _respond(self, request):
+        path, _, query = request.path.removeprefix("/1/").partition("?")
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0))).decode()
+        form = dict(urllib.parse.parse_qsl(body or query))
+        reply = self._reply(path.removesuffix(".json"), form) if self.status == 200 else None
+        request.send_response(400 if self.status == 200 and reply is None else self.status)
+        request.end_headers()
+        request.wfile.write(
+            json.dumps({"status": int(reply is not None), **(reply or {})}).encode()
+        )
+
+    def _reply(self, path, form):
+        if len(form.get("token", "")) != 30:
+            return None
+        if path.startswith("receipts/cancel_by_tag/"):
+            tagged = [each for each in self.ringing() if each["tags"] == path.rpartition("/")[2]]
+            for message in tagged:
+                message["state"] = "cancelled"
+            return {"canceled": len(tagged)}
+        if path.startswith("receipts/"):
+            state = self.messages[int(path.rpartition("/")[2])]["state"]
+            return {
+                "acknowledged": int(state == "acknowledged"),
+                "expired": int(state == "cancelled"),
+            }
+        if form["priority"] != "2":
+            self.messages.append(form)
+            return {}
+        if int(form.get("retry", 0)) < 30 or not 0 < int(form.get("expire", 0)) <= 10_800:
+            return None
+        self.messages.append(form | {"state": "ringing"})
+        return {"receipt": str(len(self.messages) - 1)}
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ _MAX_QUESTIONS, _MAX_SHOWN = 100, 50
 
 class Board:
     def __init__(self, run: str, incidents: Incidents, answers: list[Answer]) -> None:
-        self.run, self.incidents, self._answers = run, incidents, answers
+        self.run, self.incidents, self.answers = run, incidents, answers
         self.is_leaving = False  # the daemon is about to end, so whatever sounds is lost
 
     def standing(self, incident: IncidentState, now: Now, is_second: bool = False) -> Standing:
-        return Standing(incident, self._answers, now.steady_s, is_second)
+        return Standing(incident, self.answers, now.steady_s, is_second)
 
     def is_unanswered(self, incident: IncidentState, now: Now) -> bool:
         return incident.wants_answer and bool(self.standing(incident, now).unanswered)
@@ -72,7 +72,7 @@ class Board:
         key.is_used = question.is_answered = True
         lasts_s = ALARM_ACKNOWLEDGED_S if question.kind in ALARMS else OTHERS_ACKNOWLEDGED_S
         times_s = now.steady_s, now.steady_s + lasts_s, question.opened_s
-        self._answers.append(Answer(by, question.kind, question.rooms, *times_s, key.is_second))
+        self.answers.append(Answer(by, question.kind, question.rooms, *times_s, key.is_second))
         return True
 
     def use_key(self, token: str, now: Now) -> bool:
@@ -88,12 +88,12 @@ class Board:
 
     def snooze(self, question: Question, by: str, now: Now) -> None:
         question.is_answered, lapses_s = True, now.steady_s + self.snooze_s(question.kind)
-        self._answers.append(Answer(by, question.kind, question.rooms, now.steady_s, lapses_s))
+        self.answers.append(Answer(by, question.kind, question.rooms, now.steady_s, lapses_s))
 
     def wake(self, room: str, label: str, now: Now) -> None:
         """What still sounds is asked about again, whoever had acknowledged it."""
         kind = self.incidents.spec.alarm_kinds.get(label, label)
-        own = [each for each in self._answers if each.shows(room, kind)]
+        own = [each for each in self.answers if each.shows(room, kind)]
         if any(each.is_snooze and each.lapses_s > now.steady_s for each in own):
             for answer in own:
                 answer.lapses_s = min(answer.lapses_s, now.steady_s)
@@ -102,9 +102,9 @@ class Board:
         kept = self.incidents.kept
         unanswered = {each.id for each in kept if self.is_unanswered(each, now)}
         self.incidents.forget_old(unanswered, now)
-        self._answers[:] = [
+        self.answers[:] = [
             answer
-            for answer in self._answers
+            for answer in self.answers
             if (answer.is_snooze and answer.lapses_s > now.steady_s)
             or any(answer.concerns(each, part) for each in kept for part in each.parts)
         ]
@@ -151,6 +151,7 @@ class Board:
             snoozed=len(standing.snoozed) == len(parts),
             question=question.id,
             seen_by=standing.second_answer.by if standing.second_answer else None,
+            drill=incident.is_drill,
         )
 
     def shown(self, now: Now) -> tuple[list[Incident], list[Incident]]:
@@ -169,7 +170,7 @@ class Board:
             if (is_old and not incident.wants_answer) or (kind in traits and traits[kind].everyday):
                 continue
             is_asking = bool(self.standing(incident, now).unanswered)
-            if ended_s is not None and not is_asking:
+            if ended_s is not None and (incident.is_drill or not is_asking):
                 continue
             is_pressing, goes_on = is_asking and incident.is_urgent, not incident.has_stopped
             rank = is_pressing, incident.is_alarm, goes_on, rank_of(kind), incident.is_urgent
@@ -185,7 +186,7 @@ class Board:
 
     def snoozes(self, now: Now) -> list[Snooze]:
         snoozes = []
-        for answer in self._answers:
+        for answer in self.answers:
             if answer.is_snooze and (left_s := answer.lapses_s - now.steady_s) > 0:
                 kinds = self.incidents.spec.alarm_kinds.items()
                 alike = [label for label, kind in kinds if answer.shows(answer.rooms[0], kind)]

@@ -9,13 +9,14 @@ import msgspec
 from streamsed.alerts.answers import Answer
 from streamsed.alerts.board import Board
 from streamsed.alerts.clock import Now
+from streamsed.alerts.drills import Drills
 from streamsed.alerts.health_news import HealthPlanner, Problem, Reported
 from streamsed.alerts.incidents import Incidents, IncidentState
 from streamsed.alerts.notices import Notice
 from streamsed.alerts.outbox import DeliveryError, Outbox
 from streamsed.alerts.planning import Alert, Planner, PlanningState
-from streamsed.alerts.senders.base import Sender
-from streamsed.messages import Incident, IncidentStage, Offset, Onset, Status
+from streamsed.alerts.senders.base import Sender, Sent
+from streamsed.messages import Drill, DrillOutcome, Incident, IncidentStage, Offset, Onset, Status
 from streamsed.model.folder import Spec
 from streamsed.plumbing.files import Stored
 from streamsed.plumbing.output import Failure
@@ -30,6 +31,7 @@ class AlertState(msgspec.Struct):
     reported: dict[str, Reported] = {}
     waiting: dict[str, list[Notice]] = {}  # by recipient
     quotas: dict[str, tuple[int, int, float]] = {}  # likewise: the limit, what was left, and when
+    sent: dict[str, list[Sent]] = {}  # likewise
 
 
 class State(Stored):
@@ -37,12 +39,12 @@ class State(Stored):
 
     version: int = 2
     saved: Now | None = None
-    config_file: str | None = None  # of the daemon that it belongs to
     offset_s: float = 0.0  # from the machine's steady clock to that of the times in here
     journal_position: int = 0  # of the last onset or offset that it holds; 0 without a journal
     incidents: list[IncidentState] = []
     answers: list[Answer] = []
     alerts: dict[str, AlertState] = {}
+    drill: Drill | None = None  # the last
 
 
 class Recipient(NamedTuple):
@@ -79,6 +81,7 @@ class Engine:
     ) -> None:
         self._state, self.incidents = state, Incidents(sites, spec, state.incidents)
         self.board = Board(run, self.incidents, state.answers)
+        self.drills = Drills(self.board, state.drill)
         self.changes = 0  # counts what should be saved at once
         self._resume(now)
         self.lines: dict[tuple[str, str], tuple[Recipient, Outbox]] = {}  # by alert and sender
@@ -88,6 +91,7 @@ class Engine:
         self._unpublished: list[Incident] = []
         self._sequence: Counter[str] = Counter()
         self.set_recipients(recipients, now)
+        self.stop_drill(now)
 
     def _resume(self, now: Now) -> None:
         """Carry the stored times over to this start's steady clock."""
@@ -137,15 +141,22 @@ class Engine:
                 state.waiting[each] = [
                     *map(msgspec.structs.replace, orphans[-1] if orphans else [])
                 ]
-        self.lines = {(each.alert.name, each.sender.name): self._line(each) for each in recipients}
+        lines = {(each.alert.name, each.sender.name): self._line(each) for each in recipients}
+        for key, (earlier, _) in self.lines.items():
+            earlier.sender.is_retired = (
+                key not in lines or lines[key][0].sender is not earlier.sender
+            )
+        self.lines, self.people = lines, {name: alert.person for name, alert in alerts.items()}
         self.changes += 1
 
     def _line(self, recipient: Recipient) -> tuple[Recipient, Outbox]:
         alert, sender = recipient
         earlier = self.lines.get((alert.name, sender.name))
-        if earlier and earlier[0].alert.settings == alert.settings:
+        if earlier and earlier[0].alert.settings.address == alert.settings.address:
+            earlier[1].max_age_s = alert.settings.max_age_s
             return Recipient(alert, earlier[0].sender), earlier[1]
         state = self._state.alerts[alert.name]
+        sender.sent = state.sent.setdefault(sender.name, [])
         for notice in state.waiting[sender.name]:
             notice.attempts = 0
         if sender.name in state.quotas:
@@ -154,7 +165,7 @@ class Engine:
         return recipient, Outbox(notices, alert.settings.max_age_s, deadline_s, sender.quota)
 
     def saved(self, now: Now) -> bytes:
-        self._state.saved = now
+        self._state.saved, self._state.drill = now, self.drills.last
         for (alert, sender), _ in self.lines.values():
             if limit := sender.quota.limit:
                 quota = limit, int(sender.quota.left(now)), now.unix_s
@@ -175,6 +186,7 @@ class Engine:
         """The messages to publish, and the notices to try. Each must come back through `finish`."""
         now, kept = self.own(now), self._state.incidents
         self.incidents.find_superseded()
+        self._follow_drill(self.drills.follow(self.people, now), now)
         for incident in kept:
             outline = self._published.get(incident.id)
             if not (incident.is_settled and outline and outline.has_ended and not outline.is_lost):
@@ -200,10 +212,35 @@ class Engine:
 
     def finish(self, attempt: Attempt, error: DeliveryError | None, now: Now) -> None:
         attempt.outbox.finish(attempt.notice, error, self.own(now))
+        self.drills.note(attempt.recipient.alert.person, attempt.notice, error, self.own(now))
         self.changes += 0 if error else 1
 
-    def leave(self) -> None:
+    def begin_drill(self, ticked: Sequence[str] | None, now: Now) -> None:
+        """`ticked` are the alerts of the second persons who take part; with None, all do."""
+        alerts = [recipient.alert for recipient, _ in self.lines.values()]
+        ticked = [alert.name for alert in alerts] if ticked is None else ticked
+        delays_s = [each.delay_s for each in alerts if not each.is_second or each.name in ticked]
+        self.drills.begin(ticked, max(delays_s, default=0), self.own(now))
+
+    def stop_drill(self, now: Now) -> None:
+        self._follow_drill("stopped", self.own(now))
+
+    def _follow_drill(self, outcome: DrillOutcome | None, now: Now) -> None:
+        """No word of a test may follow a real alarm, and no test may ring after it is over."""
+        if outcome and self.drills.running:
+            self.drills.end(outcome, now)
+            self.changes += 1
+        if not self.drills.last or self.drills.running:
+            return
+        unwanted = {"first", "escalation", "repeat"}
+        if self.drills.meets_a_real_alarm(now):
+            unwanted |= {"ended", "acknowledged"}
+        for _, outbox in self.lines.values():
+            outbox.drop(lambda notice: notice.is_of_a_drill and notice.kind in unwanted)
+
+    def leave(self, now: Now) -> None:
         """From now on, nobody waits to be told of an alarm."""
+        self.stop_drill(now)
         self.board.is_leaving = True
         for incident in self._state.incidents:
             incident.ready_s = min(incident.ready_s, incident.opened_s)
@@ -219,6 +256,10 @@ class Engine:
             if outbox.cause and (failing_s := outbox.failing_s(self.own(now))) is not None:
                 failure = Failure(name, failing_s, outbox.cause)
                 failures[name] = max(failure, failures.get(name, failure))
+            if sender.has_replies and (unheard := sender.reply_failure):
+                button, (since_s, error) = f"the Acknowledge button of {name}", unheard
+                failure = Failure(button, now.steady_s - since_s, str(error))
+                failures[button] = failure._replace(patience_s=0) if error.refused else failure
             if sender.quota.withholds(now):
                 left = f"its server takes only {sender.quota.left(now):.0f} more messages today"
                 name = f"the quota of {name}"

@@ -59,10 +59,14 @@ class HealthPlanner:
                 message = status
             deaf_source = problem.source if problem.is_deafness else None
             self._reported[problem.key] = Reported(problem.sentence, deaf_source, now.steady_s)
-            yield _notice(message, now, problem.lasted_s)
+            notice = _notice(message, now, problem.lasted_s)
+            notice.is_for_second = self._alert.is_second
+            yield notice
 
     def _is_due(self, problem: Problem, now: Now) -> bool:
         alert, earlier = self._alert, self._reported.get(problem.key)
+        if not alert.settings.problems:
+            return False
         if problem.key == f"alert {alert.name}" or not alert.is_on_at(now.unix_s):
             return False
         if problem.source is not None and not alert.hears(problem.source):

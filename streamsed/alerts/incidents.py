@@ -16,6 +16,9 @@ from streamsed.units import DAY_S, SILENCE_DBFS
 # sound only once a minute.
 LONGEST_GAP_S, _LONGEST_CO_GAP_S = 20.0, 130.0
 
+# No source can have this name, so an answer to a drill covers nothing real.
+DRILL_ROOM = "[drill]"
+
 _OTHER_ROOMS_S, _OTHER_LABELS_S = 0.75, 0.03
 _KEPT_S, _KEPT_UNANSWERED_S = 600, 7 * DAY_S
 _MAX_KEPT, _MAX_EVENTS = 500, 200
@@ -64,6 +67,12 @@ class IncidentState(msgspec.Struct):
     wants_answer: bool = False
     ended_s: float | None = None
     moves: int = 0  # how often it was taken up anew: by another room, or after a switch
+    ticked: list[str] = []  # of a drill: the alerts of the second persons who take part
+    is_withdrawn: bool = False  # a drill, which a real alarm has ended
+
+    @property
+    def is_drill(self) -> bool:
+        return self.parts[0].room == DRILL_ROOM
 
     @property
     def kind(self) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Container, Mapping, Sequence
 import msgspec
 
 from streamsed.alerts.engine import Recipient
-from streamsed.alerts.planning import Alert
+from streamsed.alerts.planning import Alert, person_of
 from streamsed.alerts.senders.choice import open_senders
+from streamsed.alerts.wording import Context, PageUrls
 from streamsed.config.schema import AlertSettings
 from streamsed.detection.rulebook import Rulebook
 from streamsed.detection.settings import LayeredSettings
@@ -46,8 +47,30 @@ def open_recipients(settings: LayeredSettings, sources: Sequence[str] | None) ->
     for name, own in settings.config.alerts.items():
         own = msgspec.structs.replace(own, sources=None) if sources is None else own
         check_sources(alert := resolve_alert(name, own, settings), settings, sources or ())
-        recipients += [Recipient(alert, sender) for sender in open_senders(name, own)]
+        senders = open_senders(name, own)  # a paused one's address is checked too
+        recipients += [Recipient(alert, sender) for sender in senders if own.enabled]
     return recipients
+
+
+def context_of(settings: LayeredSettings, urls: PageUrls) -> Context:
+    people = {name: person_of(name, own) for name, own in settings.config.alerts.items()}
+    return Context(urls, settings.config.name, settings.model.spec.titles, people)
+
+
+def unmatched_alerts(settings: LayeredSettings, rulebooks: Mapping[str, Rulebook]) -> list[str]:
+    """Those that can never be sent."""
+    return [
+        name
+        for name, own in settings.config.alerts.items()
+        if own.enabled and not can_match(resolve_alert(name, own, settings), rulebooks)
+    ]
+
+
+def never_sent(name: str) -> UsageError:
+    return UsageError(
+        f"alert {name} can never be sent, since none of its sources listens for any of "
+        "its labels; switch one on, or change the alert"
+    )
 
 
 def can_match(alert: Alert, rulebooks: Mapping[str, Rulebook]) -> bool:
@@ -66,9 +89,6 @@ def check_sources(alert: Alert, settings: LayeredSettings, sources: Sequence[str
 def unheard_labels(alert: Alert, rulebooks: Mapping[str, Rulebook]) -> list[str]:
     """Those that it names, and none of its sources listens for. Refuses it if nothing can match."""
     if not can_match(alert, rulebooks):
-        raise UsageError(
-            f"alert {alert.name} can never be sent, since none of its sources listens for any of "
-            "its labels; switch one on, or change the alert"
-        )
+        raise never_sent(alert.name)
     heard = {label for name, book in rulebooks.items() if alert.hears(name) for label in book.rules}
     return sorted({*(alert.settings.labels or ())} - heard) if heard else []

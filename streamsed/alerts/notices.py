@@ -7,9 +7,19 @@ import msgspec
 
 from streamsed.messages import Incident, Onset, Status, iso_time
 
-# `first` also stands for an incident that has got worse, or is announced afresh.
+# `first` also stands for an incident that has got worse, or is announced afresh. A drill that a
+# real alarm ends is `withdrawn`.
 Kind = Literal[
-    "first", "escalation", "repeat", "lost", "ended", "acknowledged", "health", "summary", "test"
+    "first",
+    "escalation",
+    "repeat",
+    "lost",
+    "ended",
+    "acknowledged",
+    "withdrawn",
+    "health",
+    "summary",
+    "test",
 ]
 
 
@@ -50,10 +60,15 @@ class Notice(msgspec.Struct):
     incident: str = ""  # the id of the one that it is about
     key: str = ""  # which acknowledges that
     asks_answer: bool = False
+    is_for_second: bool = False  # for a person who is told only if nobody answers
     sounds_again: bool = False  # in a later incident, so it must not be said to have stopped
     attempts: int = 0
     failing_since_s: float | None = None
     was_refused: bool = False
+
+    @property
+    def is_of_a_drill(self) -> bool:
+        return isinstance(self.message, Incident) and self.message.drill
 
 
 def new_id() -> str:

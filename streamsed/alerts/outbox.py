@@ -18,6 +18,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 1.0, 15.0
 _LONGEST_WAIT_S, _LONGEST_URGENT_WAIT_S = 3600, 60  # whatever Retry-After asks
 _MAX_LESSER, _MAX_URGENT = 200, 2000
 _MAX_URGENT_UNDER_WAY = 16
+_OUTDATED_BY = {"acknowledged": ("repeat", "escalation"), "ended": ("repeat",)}
 
 
 class DeliveryError(StreamsedError):
@@ -41,17 +42,13 @@ class Outbox:
     ) -> None:
         """It keeps what waits in `notices`. An attempt is given up after `deadline_s`."""
         self.notices, self._quota = notices, quota
-        self._max_age_s, self._deadline_s = max_age_s, deadline_s
+        self.max_age_s, self._deadline_s = max_age_s, deadline_s
         self._urgent, self._lesser = _Lane(), _Lane()
         self.cause = ""  # of the last failure
 
     def add(self, notice: Notice) -> None:
-        if notice.kind == "acknowledged":
-            self.notices[:] = [
-                other
-                for other in self.notices
-                if other.id != notice.id or other.kind not in ("repeat", "escalation")
-            ]
+        outdated = _OUTDATED_BY.get(notice.kind, ())
+        self.drop(lambda other: other.id == notice.id and other.kind in outdated)
         if notice.kind == "repeat" and any(
             other.id == notice.id and other.kind in ("first", "escalation", "repeat", "lost")
             for other in self.notices
@@ -61,6 +58,9 @@ class Outbox:
         urgent = [other for other in self.notices if other.is_urgent]
         if len(urgent) > _MAX_URGENT:
             self._remove(urgent[0])
+
+    def drop(self, is_unwanted: Callable[[Notice], bool]) -> None:
+        self.notices[:] = [notice for notice in self.notices if not is_unwanted(notice)]
 
     def outdate(self, goes_on: Callable[[Incident], bool]) -> None:
         """What waits must not say that something has stopped, if it has begun again."""
@@ -125,12 +125,13 @@ class Outbox:
         if any(n.is_urgent and n.kind != "repeat" and not n.was_refused for n in self.notices):
             return []
         # News of an incident must not come before the incident.
-        unsent = {n.id for n in self.notices if n.kind in ("first", "escalation")}
+        unsent = {n.id for n in self.notices if n.kind in ("first", "escalation", "lost")}
+        unsent |= {notice.id for notice, _ in self._urgent.under_way}
         waiting = [
             notice
             for notice in self.notices
             if not notice.is_urgent
-            and not (notice.kind in ("ended", "acknowledged") and notice.id in unsent)
+            and not (notice.kind in ("ended", "acknowledged", "withdrawn") and notice.id in unsent)
             and self._quota.allows(notice, now)
         ]
         return [min(waiting, key=_turn)] if waiting else []
@@ -142,7 +143,7 @@ class Outbox:
         stale = [
             notice
             for index, notice in enumerate(single)
-            if now.steady_s - notice.due_s > self._max_age_s or index < len(single) - _MAX_LESSER
+            if now.steady_s - notice.due_s > self.max_age_s or index < len(single) - _MAX_LESSER
         ]
         if not stale:
             return
@@ -166,7 +167,7 @@ class Outbox:
         return self._urgent if notice.is_urgent else self._lesser
 
     def _remove(self, notice: Notice) -> None:
-        self.notices[:] = [other for other in self.notices if other is not notice]
+        self.drop(lambda other: other is notice)
 
 
 def _turn(notice: Notice) -> int:

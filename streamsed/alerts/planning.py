@@ -9,14 +9,22 @@ import msgspec
 from streamsed.alerts.answers import Standing
 from streamsed.alerts.board import Board
 from streamsed.alerts.clock import Now
-from streamsed.alerts.incidents import IncidentState, Part, worst_kind
+from streamsed.alerts.incidents import DRILL_ROOM, IncidentState, Part, worst_kind
 from streamsed.alerts.notices import Kind, Notice
 from streamsed.config.hours import within
 from streamsed.config.schema import AlertSettings
 from streamsed.messages import IncidentStage, unix_time
 
+# Android plays whatever follows within 60 s at 30% of the volume.
+PHONE_REPEAT_S = 70.0
+
 _PERSONS_COOLDOWN_S = 60.0
-_USUAL_REPEAT_S, _LONGEST_REPEAT_S = 30.0, 1800.0
+_PROGRAM_REPEAT_S, _LONGEST_REPEAT_S = 30.0, 1800.0
+
+
+def person_of(name: str, settings: AlertSettings) -> str:
+    """What people call an alert."""
+    return settings.name or name.replace("_", " ").replace("--notify", "phone")
 
 
 class Alert(NamedTuple):
@@ -28,6 +36,10 @@ class Alert(NamedTuple):
     zone: tzinfo | None
 
     @property
+    def person(self) -> str:
+        return person_of(self.name, self.settings)
+
+    @property
     def is_second(self) -> bool:
         return self.settings.unacknowledged_after_s > 0
 
@@ -36,7 +48,7 @@ class Alert(NamedTuple):
         return max(self.settings.after_s, self.settings.unacknowledged_after_s)
 
     def hears(self, source: str) -> bool:
-        return self.settings.sources is None or source in self.settings.sources
+        return self.settings.sources is None or source in (*self.settings.sources, DRILL_ROOM)
 
     def takes(self, part: Part) -> bool:
         return part.onset.label in self.labels and self.hears(part.room)
@@ -50,6 +62,7 @@ class Progress(msgspec.Struct):
 
     sent_s: float | None = None  # None for one that was passed over
     asked: str = ""  # changes when there is something new to ask; empty once it is answered
+    moves: int = 0  # the incident's, when that was asked
     repeats: int = 0
     repeats_since_end: int = 0
     ending: str = ""  # as it was told: "lost" or "stopped"
@@ -78,6 +91,9 @@ class Planner:
         if not (parts := list(filter(self._alert.takes, incident.parts))):
             return
         standing = self._board.standing(incident, now, self._alert.is_second)
+        if incident.is_drill:
+            yield from self._plan_drill(incident, parts, standing, now)
+            return
         if self._settings.sends_incidents:
             yield from self._plan_incident(incident, parts, standing, now)
             return
@@ -95,8 +111,25 @@ class Planner:
         return incident.wants_answer and progress is not None and bool(progress.asked)
 
     def persists(self, incident: IncidentState) -> bool:
-        is_meant = incident.is_urgent or bool(self._settings.labels)
-        return self._settings.until_acknowledged and is_meant
+        until_acknowledged = self._settings.until_acknowledged
+        is_named = until_acknowledged is True and bool(self._settings.labels)
+        return is_named or (bool(until_acknowledged) and incident.is_urgent)
+
+    def _plan_drill(
+        self, incident: IncidentState, parts: list[Part], standing: Standing, now: Now
+    ) -> Iterator[Notice]:
+        """As an alarm, until it ends. Then each who got it is told once that it is over."""
+        progress = self.state.progress.get(incident.id)
+        if incident.ended_s is None:
+            is_ticked = not self._alert.is_second or self._alert.name in incident.ticked
+            if self._settings.sends_incidents and is_ticked:
+                yield from self._plan_incident(incident, parts, standing, now)
+        elif progress and progress.asked:
+            progress.asked = ""
+            kind: Kind = "ended" if standing.unanswered else "acknowledged"
+            yield self._notice(
+                "withdrawn" if incident.is_withdrawn else kind, incident, progress, now
+            )
 
     def _plan_incident(
         self, incident: IncidentState, parts: list[Part], standing: Standing, now: Now
@@ -113,14 +146,13 @@ class Planner:
             progress.ending, progress.asked = "", "" if unanswered else progress.asked
         # A worse label or a move is new, and so is what an answer left out or no longer covers.
         answered_s = standing.answer and standing.answer.given_s
-        moves = "+" * incident.moves
-        asked = f"{worst_kind(unanswered)} after {answered_s}{moves}" if unanswered else ""
-        if asked and not (progress and progress.asked == asked):
+        asked = f"{worst_kind(unanswered)} after {answered_s}" if unanswered else ""
+        if asked and not (progress and (progress.asked, progress.moves) == (asked, incident.moves)):
             if not self._is_due(incident, unanswered, standing, progress is not None, now):
                 return
             progress = self.state.progress.setdefault(incident.id, Progress())
             kind: Kind = "escalation" if self._alert.is_second else "first"
-            progress.asked = asked
+            progress.asked, progress.moves = asked, incident.moves
             progress.ending = ending if kind == "escalation" or ending == "lost" else ""
             yield self._notice(kind, incident, progress, now)
         if progress is None:
@@ -148,19 +180,22 @@ class Planner:
         due_s = standing.unanswered_since_s(parts) + self._settings.unacknowledged_after_s
         if now.steady_s < due_s and not (is_last_chance or self.awaits_answer(incident)):
             return False
-        cooldown_s = self._settings.cooldown_s
-        if cooldown_s is None and not incident.is_urgent and self._settings.notify:
-            cooldown_s = _PERSONS_COOLDOWN_S
+        cooldown_s = self._cooldown_s(incident)
         lasted_s = max(p.since_s + p.lasted_s for p in parts) - min(p.since_s for p in parts)
         # What was lost may well have gone on.
         if was_told or (incident.is_alarm and (incident.is_lost or self._board.is_leaving)):
             lasted_s, cooldown_s = self._settings.after_s, 0
         subject, heard_s = f"{incident.kind}/{incident.site}", incident.heard_s(now)
-        if self._may_send(incident, parts, subject, cooldown_s or 0, lasted_s, heard_s, now):
+        if self._may_send(incident, parts, subject, cooldown_s, lasted_s, heard_s, now):
             return True
         if incident.has_stopped and not was_told:  # nothing about it can change any more
             self.pass_over(incident)
         return False
+
+    def _cooldown_s(self, incident: IncidentState) -> float:
+        if self._settings.cooldown_s is not None and not incident.is_drill:
+            return self._settings.cooldown_s
+        return _PERSONS_COOLDOWN_S if self._settings.notify and not incident.is_urgent else 0.0
 
     def _may_send(
         self,
@@ -195,14 +230,15 @@ class Planner:
     ) -> bool:
         settings, persists = self._settings, self.persists(incident)
         interval_s = settings.repeat_s
+        usual_s = PHONE_REPEAT_S if settings.notify else _PROGRAM_REPEAT_S
         if (
             interval_s is None
             and incident.is_alarm
             and settings.notify
             and settings.sends_incidents
         ):
-            interval_s = _USUAL_REPEAT_S
-        interval_s = interval_s or (_USUAL_REPEAT_S if persists else 0)
+            interval_s = usual_s
+        interval_s = interval_s or (usual_s if persists else 0)
         if incident.has_stopped or (incident.is_lost and not incident.is_alarm):
             growth = 2 ** min(progress.repeats_since_end + 1, 20)
             interval_s = max(interval_s, min(interval_s * growth, _LONGEST_REPEAT_S)) * persists
@@ -228,17 +264,19 @@ class Planner:
             repeat=progress.repeats if kind == "repeat" else 0,
             incident=incident.id,
             key=incident.questions[-1].key_for(self._alert.name, self._alert.is_second).token,
-            asks_answer=asks and (incident.wants_answer or bool(self._settings.repeat_s)),
+            # On a phone, the news that it has stopped takes the place of the one with the button.
+            asks_answer=bool(progress.asked)
+            and (incident.wants_answer or bool(self._settings.repeat_s)),
+            is_for_second=self._alert.is_second,
         )
 
     def _plan_event(
         self, incident: IncidentState, part: Part, is_unanswered: bool, now: Now
     ) -> Iterator[Notice]:
-        onset, settings = part.onset, self._settings
+        onset = part.onset
         progress = self.state.progress.get(onset.id)
         if progress is None:
-            default_s = _PERSONS_COOLDOWN_S if settings.notify else 0.0
-            cooldown_s = default_s if settings.cooldown_s is None else settings.cooldown_s
+            cooldown_s = self._cooldown_s(incident)
             heard_s = incident.began_s + part.since_s + part.lasted_s
             heard_s = min(now.steady_s, max(heard_s, part.known_s))
             subject, lasted_s = f"{onset.label}/{onset.source}", part.lasted_s * is_unanswered

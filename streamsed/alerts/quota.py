@@ -43,9 +43,17 @@ class Quota:
         rest_of_day_s = DAY_S - now.unix_s % DAY_S
         return spare >= 1 and now.steady_s - self._spent_s[shares] >= rest_of_day_s / spare
 
-    def spend(self, notice: Notice, now: Now) -> None:
+    def can_spare_one(self, now: Now) -> bool:
+        """For tidying a phone, which must leave the last messages to an alarm."""
+        return self.left(now) > max(_IMPORTANT[1] * (self.limit or 0), _LEAST_RESERVE)
+
+    def count(self, now: Now) -> None:
         if self.limit is not None:
             self.note(self.limit, int(self.left(now)) - 1, now.unix_s)
+
+    def spend(self, notice: Notice, now: Now) -> None:
+        if notice.kind != "withdrawn":  # its sender counts what that costs
+            self.count(now)
         if shares := _shares(notice):
             self._spent_s[shares] = now.steady_s
 
@@ -53,4 +61,6 @@ class Quota:
 def _shares(notice: Notice) -> tuple[float, float] | None:
     if notice.is_urgent:
         return _IMPORTANT if notice.kind == "repeat" else None
-    return _IMPORTANT if notice.kind in ("health", "acknowledged", "ended") else _LESSER
+    return (
+        _IMPORTANT if notice.kind in ("health", "acknowledged", "ended", "withdrawn") else _LESSER
+    )

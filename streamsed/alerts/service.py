@@ -1,12 +1,13 @@
 """The engine in a daemon: its lock, its clock, and a thread for each attempt to send."""
 
 import contextlib
+import copy
 import itertools
 import logging
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import msgspec
@@ -17,8 +18,9 @@ from streamsed.alerts.engine import Attempt, Engine, Recipient
 from streamsed.alerts.health_news import Problem
 from streamsed.alerts.outbox import DeliveryError
 from streamsed.alerts.storage import Saver
-from streamsed.alerts.wording import PageUrls, letter_of
+from streamsed.alerts.wording import Context, letter_of
 from streamsed.messages import Incident, Offset, Onset, Overview, Status, iso_time
+from streamsed.model.folder import Spec
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Failure
 
@@ -42,11 +44,11 @@ class Alerts:
         engine: Engine,
         publish: Callable[[Incident | Overview], None],
         lock: "threading.RLock",
-        urls: PageUrls,
+        context: Context,
         saver: Saver | None,
     ) -> None:
         self._engine, self._board, self.incidents = engine, engine.board, engine.incidents
-        self._publish, self._lock, self._urls, self._saver = publish, lock, urls, saver
+        self._publish, self._lock, self.context, self._saver = publish, lock, context, saver
         self._problems: Sequence[Problem] = ()
         self._wake, self._sequence = threading.Event(), itertools.count()
         self._threads: Counter[tuple[str, str, bool]] = Counter()
@@ -90,8 +92,13 @@ class Alerts:
                 self._publish(self.overview)
             self._log_failures()
             self._save(now)
-            for (alert, sender), _ in self._engine.lines.values():
-                if sender.has_replies and self._engine.awaits_answer(alert.name):
+            for (alert, sender), outbox in self._engine.lines.values():
+                may_have_a_button = sender.sent or not outbox.notices
+                if (
+                    sender.has_replies
+                    and may_have_a_button
+                    and self._engine.awaits_answer(alert.name)
+                ):
                     sender.follow_replies(partial(self._awaits_answer, alert.name), self.use_key)
 
     def failures(self) -> list[Failure]:
@@ -100,9 +107,24 @@ class Alerts:
                 self._saver.failures() if self._saver else []
             )
 
-    def set_recipients(self, recipients: Sequence[Recipient]) -> None:
-        with self._changing():
+    def configure(
+        self,
+        recipients: Sequence[Recipient],
+        sites: Mapping[str, str],
+        spec: Spec,
+        context: Context,
+    ) -> None:
+        with self._lock:
+            self.incidents.sites, self.incidents.spec, self.context = sites, spec, context
             self._engine.set_recipients(recipients, clock.now())
+
+    def begin_drill(self, ticked: Sequence[str] | None) -> None:
+        with self._changing():
+            self._engine.begin_drill(ticked, clock.now())
+
+    def stop_drill(self) -> None:
+        with self._changing():
+            self._engine.stop_drill(clock.now())
 
     def forget_source(self, source: str) -> None:
         with self._lock:
@@ -111,7 +133,7 @@ class Alerts:
     def leave(self, is_hurried: Callable[[], bool] = lambda: True) -> None:
         """Tell everyone of what is unanswered or lost, and try once what has not been tried."""
         with self._changing():
-            self._engine.leave()
+            self._engine.leave(clock.now())
         self._wake.set()
         began_s = time.monotonic()
         while lanes := [is_urgent for (*_, is_urgent), count in [*self._threads.items()] if count]:
@@ -191,6 +213,8 @@ class Alerts:
             incidents=incidents,
             recent=recent,
             snoozes=self._board.snoozes(self._engine.own(now)),
+            name=self.context.name,
+            drill=copy.deepcopy(self._engine.drills.last),
         )
 
     def _awaits_answer(self, alert: str) -> bool:
@@ -206,9 +230,12 @@ class Alerts:
 
     def _attempt(self, attempt: Attempt) -> None:
         (alert, sender), _, notice, waited_s = attempt
-        failure, titles = None, self.incidents.spec.titles
+        failure = None
         try:
-            sender.send(letter_of(notice, waited_s, time.time(), alert.zone, self._urls, titles))
+            if notice.kind == "withdrawn":
+                sender.withdraw(notice.id)
+            else:
+                sender.send(letter_of(notice, waited_s, time.time(), alert.zone, self.context))
         except DeliveryError as error:
             failure = error
         except Exception as error:  # its text could hold the URL

@@ -16,7 +16,6 @@ from streamsed.alerts.migrations import from_version_1
 from streamsed.messages import Offset, Onset, unix_time
 from streamsed.plumbing.files import Stored, replace_file
 from streamsed.plumbing.output import Failure
-from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -24,10 +23,6 @@ log = logging.getLogger(__name__)
 _RETRY_S, _FAILING_S = 5, 10
 _UNSAVED_S, _MAX_UNSAVED = 5, 1000  # older events were handled, though the disk may not show it
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
-
-
-def state_file(identity: Identity) -> Path:
-    return identity.folder / f"alerts-{identity.name}.json"
 
 
 def decode_state(content: bytes | None, sites: Mapping[str, str]) -> State:
@@ -41,12 +36,7 @@ def decode_state(content: bytes | None, sites: Mapping[str, str]) -> State:
     return msgspec.json.decode(content, type=State)
 
 
-def read_state(identity: Identity, sites: Mapping[str, str]) -> State:
-    path = state_file(identity)
-    if orphan := _orphan(identity, sites):
-        with contextlib.suppress(OSError):
-            orphan[0].replace(path)
-        return msgspec.structs.replace(orphan[1], journal_position=0)
+def read_state(path: Path, sites: Mapping[str, str]) -> State:
     try:
         return decode_state(path.read_bytes() if path.exists() else None, sites)
     except _UNREADABLE as error:
@@ -56,25 +46,6 @@ def read_state(identity: Identity, sites: Mapping[str, str]) -> State:
         lost = f"it is kept as {aside}, and what waited in it is not sent"
         log.error("%s cannot be read (%s); %s", path, error, lost)
         return State()
-
-
-def _orphan(identity: Identity, sites: Mapping[str, str]) -> tuple[Path, State] | None:
-    """The state of a daemon whose configuration file has gone, with an alarm in these rooms."""
-    own, newest = state_file(identity), None
-    with contextlib.suppress(OSError):
-        since_s = own.stat().st_mtime if own.exists() else 0.0
-        for path in identity.folder.glob("alerts-*.json"):
-            with contextlib.suppress(*_UNREADABLE):
-                if path.stat().st_mtime <= since_s or identity.is_alive(
-                    path.stem.partition("-")[2]
-                ):
-                    continue
-                state = decode_state(path.read_bytes(), sites)
-                rooms = {p.room for each in state.incidents if each.is_alarm for p in each.parts}
-                is_gone = state.config_file is None or not Path(state.config_file).exists()
-                if rooms and rooms <= sites.keys() and is_gone:
-                    newest, since_s = (path, state), path.stat().st_mtime
-    return newest
 
 
 def catch_up(engine: Engine, state: State, journal: Journal) -> None:

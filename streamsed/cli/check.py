@@ -16,16 +16,13 @@ def check(
 
     It really sends a test to each alert. The exit code is 1 if anything fails.
     """
-    from streamsed.audio.sources.choice import choose_sources
     from streamsed.audio.sources.portaudio import PORTAUDIO
     from streamsed.daemon.trial import try_everything
     from streamsed.detection.settings import gather
 
-    settings = gather(config, live=True, mqtt=mqtt, notify=notify)
+    settings = gather(config, live=True, sources=sources or (), mqtt=mqtt, notify=notify)
     failed = False
-    for part, works, detail in try_everything(
-        settings, choose_sources(sources or [], settings.config.sources)
-    ):
+    for part, works, detail in try_everything(settings):
         print(printable(f"{'ok' if works else 'FAILED':6}  {part}: {detail}"), flush=True)
         failed |= not works
     if not settings.config.alerts and not settings.config.mqtt.url:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from streamsed.cli import options
-from streamsed.errors import StreamsedError, UsageError
+from streamsed.errors import StreamsedError
 
 log = logging.getLogger(__name__)
 
@@ -42,19 +42,26 @@ def listen(
 
     Shows the dashboard on a terminal, and prints JSON lines otherwise.
     """
-    import msgspec
+    from dataclasses import replace
 
     from streamsed.audio.sources.base import SourceLostError
-    from streamsed.audio.sources.browser import Browser
-    from streamsed.audio.sources.choice import choose_sources, open_source
-    from streamsed.audio.sources.decoders import Decoders
+    from streamsed.audio.sources.choice import open_source
     from streamsed.audio.sources.microphone import Microphone
     from streamsed.cli.serving import serve
     from streamsed.detection.settings import gather
 
+    of_sources = {
+        "channel": channel,
+        "sample_rate": sample_rate,
+        "channels": channels,
+        "pcm_format": pcm_format,
+        "actual_sample_rate": actual_sample_rate,
+    }
     settings = gather(
         config,
         live=True,
+        sources=sources or (),
+        of_sources={name: value for name, value in of_sources.items() if value is not None},
         model=model,
         labels=labels,
         sensitivity=sensitivity,
@@ -66,34 +73,20 @@ def listen(
         engine=engine,
         threads=threads,
     )
-    flags = {
-        "channel": channel,
-        "sample_rate": sample_rate,
-        "channels": channels,
-        "pcm_format": pcm_format,
-        "actual_sample_rate": actual_sample_rate,
-    }
-    given = {name: value for name, value in flags.items() if value is not None}
-    decoders = Decoders()
-    opened = [
-        open_source(name, msgspec.structs.replace(own, **given), decoders)
-        for name, own in choose_sources(sources or [], settings.config.sources).items()
-    ]
-    has_page = settings.config.web.bind is not None
-    for named in opened:
-        if isinstance(named.source, Browser) and not has_page:
-            raise UsageError(f"the phone in {named.name} needs the page; set web.bind")
+    for name, own in settings.sources.items():
         try:
-            if isinstance(named.source, Microphone):
-                named.source.check()
+            if own.input.strip().startswith("mic"):
+                microphone = open_source(name, own).source
+                assert isinstance(microphone, Microphone)
+                microphone.check()
         except SourceLostError as error:
             # A microphone that was asked for may come late, as a USB one does at boot.
             if sources or settings.config.sources:
                 continue
-            if not has_page:
+            if settings.config.web.bind is None:
                 raise StreamsedError(
                     f"{error}, or run `streamsed listen mic` to wait for it"
                 ) from error
             log.warning("this machine has no microphone; open /microphone on a phone")
-            opened = []
-    serve(settings, opened, source_arguments=[named.name for named in opened] if sources else [])
+            settings = replace(settings, has_default_microphone=False)
+    serve(settings)

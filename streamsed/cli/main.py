@@ -15,6 +15,7 @@ from streamsed.cli.dashboard import dashboard
 from streamsed.cli.demo import demo
 from streamsed.cli.detect import detect
 from streamsed.cli.devices import devices
+from streamsed.cli.drill import drill
 from streamsed.cli.evaluate import evaluate
 from streamsed.cli.history import history
 from streamsed.cli.keygen import keygen
@@ -46,6 +47,7 @@ for command in (
     setup,
     listen,
     check,
+    drill,
     service,
     status,
     replay,

@@ -122,7 +122,7 @@ def report(
             stored.history.file,
             stored.clips.path,
             times,
-            settings.flags.labels or (),
+            settings.selection.labels or (),
             split_list(sources),
             out if clips else None,
             all_rows,
@@ -140,7 +140,7 @@ def report(
         split_list(quiet_hours),
         gap_s,
         settings.accuracy(),
-        settings.flags.labels or (),
+        settings.selection.labels or (),
         findings.titles | settings.model.spec.titles,
     )
     stored_clips, edits, count = findings.clips, folder.edits, len(findings.rows)

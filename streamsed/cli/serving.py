@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import typer
@@ -18,7 +19,7 @@ from streamsed.alerts.wording import PageUrls
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.audio.sources.portaudio import PORTAUDIO
 from streamsed.config.schema import ZeroMqSettings
-from streamsed.daemon.assembly import assemble
+from streamsed.daemon.assembly import assemble, identify
 from streamsed.daemon.daemon import Daemon
 from streamsed.detection.message_builder import new_run_id
 from streamsed.detection.settings import LayeredSettings
@@ -27,6 +28,7 @@ from streamsed.outputs.dispatch import Dispatcher
 from streamsed.outputs.printer import Printer
 from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.plumbing.logs import QueuedLog
+from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -40,22 +42,23 @@ _LAST_LINES_S = 0.3
 
 def serve(
     settings: LayeredSettings,
-    sources: Sequence[NamedSource],
+    recordings: Sequence[NamedSource] = (),
     wait_for_subscriber: bool = False,
     notice: str = "",
-    source_arguments: Sequence[str] = (),
 ) -> None:
+    """Without `recordings`, it listens to the configuration's sources."""
+    identity = None if recordings else identify(settings)
     with contextlib.ExitStack() as opened:
         page = None
         if settings.config.web.bind is not None:
             from streamsed.web.server import Page, replay_settings
 
-            page = Page(settings.config.web)
-            if all(named.source.live for named in sources):
-                sources = [*sources, *page.remembered(sources)]
+            page = Page(settings, identity)
+            if identity:
+                settings = replace(settings, phones=page.devices.names("microphones"))
             else:
                 settings = opened.enter_context(replay_settings(settings))
-        code, hangs = _run(settings, sources, page, wait_for_subscriber, notice, source_arguments)
+        code, hangs = _run(settings, recordings, identity, page, wait_for_subscriber, notice)
     if hangs:
         os._exit(code)
     raise typer.Exit(code)
@@ -63,11 +66,11 @@ def serve(
 
 def _run(
     settings: LayeredSettings,
-    sources: Sequence[NamedSource],
+    recordings: Sequence[NamedSource],
+    identity: Identity | None,
     page: "Page | None",
     wait_for_subscriber: bool,
     notice: str,
-    source_arguments: Sequence[str],
 ) -> tuple[int, bool]:
     """The exit code, and whether the clean-up of a normal exit would hang."""
     on_terminal = sys.stdout.isatty()
@@ -75,15 +78,15 @@ def _run(
     queued_log = QueuedLog(logging.getLogger("streamsed"))
     try:
         urls = page.urls if page else PageUrls()
-        assembled = assemble(
-            settings, sources, dispatcher, wait_for_subscriber, urls, source_arguments
-        )
+        assembled = assemble(settings, recordings, identity, dispatcher, wait_for_subscriber, urls)
         _handle_signals(daemon := assembled.daemon, on_terminal)
         doing = "waiting for a subscriber" if wait_for_subscriber else "publishing"
         notice = notice or f"{doing} on {assembled.endpoint}"
         with contextlib.ExitStack() as screens:
-            if page:
-                screens.enter_context(page.serving(daemon, assembled))
+            if assembled.learning:
+                screens.callback(assembled.learning.close)
+            if page and assembled.learning:
+                screens.enter_context(page.serving(daemon, assembled.learning))
                 page.announce()
                 notice = f"the review page is at {page.address.shown}; {notice}"
             if on_terminal:
@@ -123,8 +126,11 @@ def _handle_signals(daemon: Daemon, on_terminal: bool) -> None:
     def on_hangup() -> None:
         if on_terminal and not sys.stdout.isatty():  # the window was closed
             daemon.stop()
-        else:
-            daemon.control.reload()
+            return
+        try:
+            daemon.reload()
+        except StreamsedError as error:
+            log.error("the old settings stay: %s", error)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: daemon.stop())

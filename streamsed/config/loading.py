@@ -9,15 +9,24 @@ from streamsed.config.schema import (
     VERSION,
     Config,
 )
-from streamsed.config.settings_files import convert_settings, read_toml
+from streamsed.config.settings_files import (
+    convert_settings,
+    parse_toml,
+    read_settings_text,
+    read_toml,
+)
 from streamsed.errors import UsageError
 
 _VARIABLE = re.compile(r"(\$)?\$\{(\w+)\}")
 
 
 def read_config(path: Path, sections: tuple[str, ...] | None = None) -> Config:
+    return parse_config(read_settings_text(path), path, sections)
+
+
+def parse_config(text: str, path: Path, sections: tuple[str, ...] | None = None) -> Config:
     """Secrets are looked up only in `sections`, if given, so that unused ones can be unset."""
-    table = read_toml(path)
+    table = parse_toml(text, path)
     if isinstance(version := table.get("version"), int) and version > VERSION:
         raise UsageError(f"{path} has version {version}; upgrade streamsed to use it")
     convert_settings(table, Config, path)

@@ -4,7 +4,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from streamsed.config.hours import parse_span, parse_zone
 from streamsed.config.paths import data_folder
@@ -23,6 +23,7 @@ PcmFormat = Literal["s16le", "s32le", "f32le", "u8", "mulaw", "alaw"]
 Positive = Annotated[float, Meta(gt=0)]
 Wait = Annotated[float, Meta(ge=0)]  # in seconds; as a rule, 0 is for never
 Threads = Annotated[int, Meta(ge=1, le=256)]
+Name = Annotated[str, Meta(max_length=64, pattern=r"^[^\x00-\x1f\x7f-\x9f]*\Z")]  # as people say it
 TopicPrefix = Annotated[str, Meta(pattern=r"^[\w-]+(/[\w-]+)*$")]
 
 
@@ -37,6 +38,7 @@ class Adjustment(Settings, frozen=True):
     """Changes to one label's rule. What is left out stays as it was."""
 
     enabled: bool | None = None
+    urgent: bool | None = None
     sensitivity: Sensitivity | None = None
     on: Score | None = None
     off: Score | None = None
@@ -71,11 +73,30 @@ class SourceSettings(Selection, frozen=True, kw_only=True):
     verify_tls: bool = False
     ca_file: str | None = None  # which implies verify_tls
 
+    def __post_init__(self) -> None:
+        if any(rule.urgent is not None for rule in self.rules.values()):
+            raise ValueError("a sound is urgent in all rooms or in none; set rules.LABEL.urgent")
+
+    @property
+    def connection(self) -> "SourceSettings":
+        """Without what can change while the source stays open."""
+        return structs.replace(self, site="home", sensitivity=None, labels=None, rules={})
+
+
+class SwitchState(Settings, frozen=True):
+    """What Home Assistant has switched for one source. The daemon's state has it, not the file."""
+
+    listening: bool = True
+    labels_off: frozenset[str] = frozenset()
+    sensitivity: Sensitivity | None = None
+
 
 class AlertSettings(Settings, frozen=True):
     notify: str | None = None
     webhook: str | None = None
     command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    name: Name = ""  # of the person
+    enabled: bool = True
     send: Literal["incidents", "onsets"] | None = None
     labels: tuple[str, ...] | None = None
     sources: tuple[str, ...] | None = None
@@ -83,8 +104,9 @@ class AlertSettings(Settings, frozen=True):
     after_s: Wait = 0.0
     hours: tuple[str, ...] = ()
     repeat_s: Wait | None = None
-    until_acknowledged: bool = False
+    until_acknowledged: bool | Literal["urgent"] = False
     unacknowledged_after_s: Wait = 0.0
+    problems: bool = True  # whether it tells of them
     deaf_after_s: Wait = 60.0
     max_age_s: Positive = 3600.0  # what is older goes into one summary
 
@@ -101,6 +123,10 @@ class AlertSettings(Settings, frozen=True):
             parse_span(span)
 
     @property
+    def address(self) -> str | tuple[str, ...] | None:
+        return self.notify or self.webhook or self.command
+
+    @property
     def sends_incidents(self) -> bool:
         return (
             self.send == "incidents"
@@ -110,7 +136,7 @@ class AlertSettings(Settings, frozen=True):
 
     @property
     def _needs_answers(self) -> bool:
-        return self.until_acknowledged or self.unacknowledged_after_s > 0
+        return bool(self.until_acknowledged) or self.unacknowledged_after_s > 0
 
 
 class HeartbeatSettings(Settings, frozen=True):
@@ -188,6 +214,7 @@ class WebSettings(Settings, frozen=True):
 
 class Config(Selection, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1)] = VERSION
+    name: Name = ""
     model: str = "home"
     device: Device = "auto"
     engine: EngineName | None = None

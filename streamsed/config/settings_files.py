@@ -21,8 +21,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of everything that is read from a settings file."""
 
 
+def read_settings_text(path: Path) -> str:
+    return read_text(path, MAX_SETTINGS_BYTES)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_SETTINGS_BYTES)
+    return parse_toml(read_settings_text(path), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

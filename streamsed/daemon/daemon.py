@@ -1,33 +1,35 @@
-"""Starting the threads, watching them, and stopping in good order."""
+"""Starting the threads, changing them while they run, watching them, and stopping in good order."""
 
+import contextlib
 import logging
 import queue
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
+from streamsed.alerts.matching import context_of, never_sent, open_recipients, unmatched_alerts
 from streamsed.alerts.service import Alerts
-from streamsed.audio.sources.base import Source
-from streamsed.audio.sources.browser import MAX_BROWSERS
-from streamsed.audio.sources.choice import MAX_SOURCES, NamedSource
-from streamsed.daemon.control import Control
-from streamsed.daemon.health import MOST_LAG_S, Health
+from streamsed.audio.sources.choice import NamedSource
+from streamsed.config.settings_files import read_settings_text
+from streamsed.daemon.health import Health, problems_of
 from streamsed.daemon.monitored_source import MonitoredSource
+from streamsed.daemon.outputs import Outputs
+from streamsed.daemon.sources import Sources
 from streamsed.daemon.systemd import Systemd
 from streamsed.daemon.workers import Workers
 from streamsed.detection.pipeline import Pipeline
 from streamsed.detection.rulebook import Rulebook
-from streamsed.detection.scorer import Scorer
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import Model
 from streamsed.outputs.dispatch import Dispatcher
 from streamsed.plumbing.logs import RateLimitedLog
-from streamsed.plumbing.output import Output, Removed
+from streamsed.plumbing.output import Failure, Output, Removed
+from streamsed.plumbing.timer import Chore, Timer
+from streamsed.store.identity import Identity
 
 log = logging.getLogger(__name__)
 
@@ -49,94 +51,141 @@ class Daemon:
     def __init__(
         self,
         settings: LayeredSettings,
-        sources: Sequence[NamedSource],
+        given: Sequence[NamedSource],
         alerts: Alerts,
         dispatcher: Dispatcher,
+        identity: Identity | None = None,
     ) -> None:
-        """Its events go to `alerts` and `dispatcher`, and so do the incidents of `alerts`."""
-        if len(sources) > MAX_SOURCES:
-            raise UsageError(
-                f"one daemon takes up to {MAX_SOURCES} sources; spread them over several"
-            )
-        self.settings, model = settings, settings.model
-        self.live = all(named.source.live for named in sources)
-        names = [named.name for named in sources]
-        self.control = Control(settings, names, self._apply, alerts, self.live)
+        """It has the `given` sources besides its configuration's. Its events go to `alerts` and
+        `dispatcher`, and so do the incidents of `alerts`."""
+        self.settings, self.identity = settings, identity
+        self.given_sources = [named.name for named in given]
+        self.live = all(named.source.live for named in given)
         self.alerts, self._dispatcher, self.journal = alerts, dispatcher, dispatcher.journal
-        self.health = Health(names, time.monotonic(), self.live)
-        self._slice_samples = model.spec.slice_samples
+        self.health = Health((), time.monotonic(), self.live)
+        self.rulebooks: dict[str, Rulebook] = {}  # by source
+        self._sources = Sources(settings, given, self._monitored)
+        self.outputs, self._timers = Outputs(self, dispatcher), list[Timer]()
+        self.checks: list[Callable[[], Sequence[Failure]]] = []  # which health asks
+        self._slice_samples = settings.model.spec.slice_samples
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler.
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        slots = len(sources) + (0 if settings.config.web.bind is None else MAX_BROWSERS)
-        engine = open_engine(model, settings.config.compute, slots)
-        self._scorer = Scorer(model, engine, slots)
-        self._free_slots = deque(range(slots))
         self._workers = Workers(
-            engine.max_slices, self._slice_samples, len(sources), partial(self._requests.put, None)
+            self._sources.scorer.engine.max_slices,
+            self._slice_samples,
+            len(given) + len(settings.sources),
+            partial(self._requests.put, None),
         )
-        self._sources = {named.name: self._monitored(named) for named in sources}
-        self._changing = threading.Lock()  # `_sources` is replaced whole, so reading needs none
+        self._changing = threading.RLock()
         self._stopping = self._is_capturing = False
         self._failure: str | None = None
         self._threads: list[threading.Thread] = []
-        self._systemd = Systemd()
-        self._summary = ""
-        self._log = RateLimitedLog(log)
+        self._systemd, self._summary, self._log = Systemd(), "", RateLimitedLog(log)
+        self._applied_minute = 0
+        self.apply(settings)
 
     @property
-    def source_names(self) -> list[str]:
-        return list(self.control.sources)
+    def sources(self) -> dict[str, MonitoredSource]:
+        return self._sources.all
 
-    @property
-    def sources(self) -> dict[str, Source]:
-        return {name: monitored.source for name, monitored in self._sources.items()}
-
-    def add_source(self, named: NamedSource) -> None:
-        """Any thread may call this, and `remove_source`."""
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[LayeredSettings]:
+        """The present settings, which no other thread changes meanwhile."""
         with self._changing:
-            self.control.add_source(named.name)
-            self._sources = self._sources | {named.name: (source := self._monitored(named))}
+            yield self.settings
+
+    def apply(self, settings: LayeredSettings, store: Callable[[], object] = lambda: None) -> None:
+        """The one way to change a running daemon: wholly or, with an error, not at all.
+
+        What stays the same loses no audio, no event and no waiting alert. `store` is called once
+        all else is known to work, and if it fails, nothing changes either.
+        """
+        with self._changing, contextlib.ExitStack() as undo:
+            if self._stopping and settings is not self.settings:
+                raise UsageError("streamsed is stopping, so nothing was changed")
+            names, unix_s = [*self.given_sources, *settings.sources], time.time()
+            rulebooks = settings.rulebooks(names, unix_s if self.live else None)
+            unmatched = unmatched_alerts(settings, rulebooks) if self.live else []
+            before = unmatched_alerts(self.settings, self.rulebooks)
+            if settings.text != self.settings.text and (new := {*unmatched} - {*before}):
+                raise never_sent(min(new))
+            recipients = open_recipients(settings, names if self.live else None)
+            opened, outputs = self._sources.prepare(settings), self.outputs.prepare(settings, undo)
+            store()
+            undo.pop_all()
+
+            self.settings, self._applied_minute = settings, int(unix_s // 60)
+            self.outputs.commit(outputs)
             with self._dispatcher.lock:
-                self.health.add(named.name, time.monotonic())
-            self._publish_statuses([source])
+                for source in self._sources.stop_others(names, opened):
+                    if source.name not in rulebooks:
+                        source.publish_status()
+                        self._dispatcher.put(Removed(source.name))
+                        self.alerts.forget_source(source.name)
+                added, self.rulebooks = self._sources.commit(settings, opened, rulebooks), rulebooks
+                self.health.set_sources(names, time.monotonic())
+                self.health.of_the_settings = problems_of(settings, unmatched)
+                sites = {name: settings.site(name) for name in names}
+                context = context_of(settings, self.alerts.context.urls)
+                self.alerts.configure(recipients, sites, settings.model.spec, context)
             if self._is_capturing:
-                self._start_capture(source)
+                self._publish_statuses(added)
+                self._start_captures(added)
+            if self.identity:
+                rooms = sorted(name for name in names if name not in settings.phones)
+                self.identity.note(
+                    name=settings.config.name, sources=rooms, switches=settings.switches
+                )
 
-    def remove_source(self, name: str) -> None:
-        with self._changing:
-            source = self._sources[name]
-            source.stop.set()
-            source.abandon("source_lost")
-            source.ring.close("source_lost", keep=0)
-            with self._dispatcher.lock:
-                self.health.remove(name)
-            self._publish_statuses([source])
-            self.control.remove_source(name)
-            with self._dispatcher.lock:
-                self._sources = {key: each for key, each in self._sources.items() if key != name}
-                self._dispatcher.put(Removed(name))
-                self.alerts.forget_source(name)
-            self._free_slots.append(source.pipeline.slot)
+    def reload(self) -> None:
+        """Apply the file as it is now."""
+        with self.changing() as settings:
+            if settings.path is None:
+                raise UsageError("there is nothing to reload; start with --config FILE")
+            self.apply(settings.with_text(read_settings_text(settings.path)))
+        log.info("reloaded %s", settings.path)
+        if unapplied := self.settings.unapplied():
+            log.warning("restart streamsed to apply the changes to %s", ", ".join(unapplied))
 
-    def _monitored(self, named: NamedSource) -> MonitoredSource:
+    def use_model(self, model: Model) -> None:
+        """One of the same trunk, so that no audio is dropped."""
+        with self.changing() as settings:
+            if model.folder != settings.model.folder:
+                self.apply(settings.with_model(model))
+                log.info("now using the model in %s", model.folder)
+
+    def _follow_hours(self) -> None:
+        """Hours begin on the minute. A change that waits for the disk must not hold up the beat."""
+        has_hours = any(rulebook.hours for rulebook in self.rulebooks.values())
+        is_due = has_hours and time.time() // 60 != self._applied_minute
+        if is_due and self._changing.acquire(blocking=False):
+            try:
+                self.apply(self.settings)
+            finally:
+                self._changing.release()
+
+    def _monitored(self, named: NamedSource, pipeline: Pipeline) -> MonitoredSource:
         return MonitoredSource(
             named,
-            Pipeline(self._scorer, self.control.rulebooks[named.name], self._free_slots.popleft()),
+            pipeline,
             self.alerts,
             self._dispatcher,
             self._workers.mark_ready,
             lambda source: self._publish_statuses([source]),
         )
 
-    def _start_capture(self, source: MonitoredSource) -> None:
-        work = partial(source.capture.run, source.stop)
-        self._threads.append(self.start_thread(f"capture thread of {source.name}", work))
+    def _start_captures(self, sources: Sequence[MonitoredSource]) -> None:
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        for source in sources:
+            work = partial(source.capture.run, source.stop)
+            self._threads.append(self.start_thread(f"capture thread of {source.name}", work))
 
     def add_output(self, output: Output) -> None:
         self._dispatcher.add(output)
 
-    def dropped_messages(self) -> int:
-        return sum(output_queue.dropped for output_queue in self._dispatcher.queues)
+    def add_chore(self, chore: Chore) -> None:
+        self._timers.append(Timer(chore))
+        self.checks.append(chore.failures)
 
     def stop(self) -> None:
         self._stopping = True
@@ -145,12 +194,6 @@ class Daemon:
     def call_soon(self, action: Callable[[], object]) -> None:
         """Have the thread in `run` do this."""
         self._requests.put(action)
-
-    def _apply(self, model: Model, rulebooks: Mapping[str, Rulebook]) -> None:
-        self._scorer.model = model
-        for source, rulebook in rulebooks.items():
-            if monitored := self._sources.get(source):
-                monitored.pipeline.rulebook = rulebook
 
     def start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Its crash ends the daemon, which would otherwise go on deaf."""
@@ -176,7 +219,7 @@ class Daemon:
 
     @property
     def failed_sources(self) -> list[str]:
-        return [source.name for source in self._sources.values() if source.capture.failed]
+        return [source.name for source in self.sources.values() if source.capture.failed]
 
     @property
     def lingers(self) -> bool:
@@ -198,8 +241,7 @@ class Daemon:
             if not self._stopping:
                 with self._changing:
                     self._is_capturing = True
-                    for source in self._sources.values():
-                        self._start_capture(source)
+                    self._start_captures(list(self.sources.values()))
                 self._systemd.notify("READY=1")
             self._supervise(lambda: not stay and self._has_ended(), poll_s=_STATUS_INTERVAL_S)
         finally:
@@ -209,11 +251,11 @@ class Daemon:
 
     def _has_ended(self) -> bool:
         """Without any source, it waits for a phone."""
-        with self._changing:
-            return bool(self._sources) and self._all_ended()
+        with self._dispatcher.lock:  # a source that is being replaced has ended for a moment
+            return bool(self.sources) and self._all_ended()
 
     def _all_ended(self) -> bool:
-        return all(source.ended for source in self._sources.values())
+        return all(source.ended for source in self.sources.values())
 
     def _supervise(self, done: Callable[[], bool], poll_s: float) -> None:
         interval_s = min(_STATUS_INTERVAL_S, self._systemd.watchdog_s / 2 or _STATUS_INTERVAL_S)
@@ -238,8 +280,8 @@ class Daemon:
                     self._systemd.notify("WATCHDOG=1")
 
     def _beat(self) -> None:
-        self.control.follow_hours()
-        self._publish_statuses(sources := list(self._sources.values()))
+        self._follow_hours()
+        self._publish_statuses(sources := list(self.sources.values()))
         for source in filter(MonitoredSource.has_stalled, sources):
             self._workers.mark_ready(source)
         for counter, line in _LOSS_LINES.items():
@@ -259,38 +301,31 @@ class Daemon:
         with self._dispatcher.lock:
             now_s = time.monotonic()
             for source in sources:
-                self.health.note(source.name, self._deafness(source), source.switched_off, now_s)
-            failures = self.alerts.failures() + self.control.failures()
+                deafness = source.deafness(self._workers.stuck_s)
+                self.health.note(source.name, deafness, source.switched_off, now_s)
+            failures = self.alerts.failures()
+            failures += [failure for check in self.checks for failure in check()]
             failures += [f for queue in self._dispatcher.queues for f in queue.output.failures()]
             self.alerts.report(self.health.problems(failures, now_s))
         for source in sources:
             with self._dispatcher.lock:
-                if self._sources.get(source.name) is source:
+                if self.sources.get(source.name) is source:
                     source.publish_status()
-
-    def _deafness(self, source: MonitoredSource) -> str:
-        """Why it is not heard, if it is not."""
-        state, detail = source.state
-        if state != "listening":
-            return detail.rstrip(".") or {"ended": "its input has ended"}.get(
-                state, f"it is {state}"
-            )
-        # A pipe may run ahead, and loses nothing by that.
-        is_behind = self._workers.stuck_s > MOST_LAG_S or not source.waits
-        return "the machine cannot keep up" if is_behind and source.lag_s > MOST_LAG_S else ""
 
     def _shut_down(self) -> None:
         self._systemd.notify("STOPPING=1")
-        for source in self._sources.values():
+        for timer in self._timers:
+            timer.stop()
+        for source in self.sources.values():
             source.stop.set()
             source.ring.close("shutdown", keep=2 * self._slice_samples)
         deadline = time.monotonic() + _DRAIN_S
         while not self._all_ended() and not self._failure and time.monotonic() < deadline:
             time.sleep(0.005)
         self._workers.close()
-        for source in self._sources.values():
+        for source in self.sources.values():
             source.abandon("error" if self._failure else "shutdown")
-        self._publish_statuses(list(self._sources.values()))
+        self._publish_statuses(list(self.sources.values()))
         self.alerts.leave(lambda: self._stopping)
         self._dispatcher.close(lambda: self._stopping)
         deadline = time.monotonic() + 0.1

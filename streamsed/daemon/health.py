@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from streamsed.alerts.health_news import Problem
+from streamsed.detection.settings import LayeredSettings
 from streamsed.plumbing.names import spoken
 from streamsed.plumbing.output import Failure
 
@@ -33,14 +34,14 @@ class Health:
     """Times are those of a steady clock."""
 
     def __init__(self, sources: Iterable[str], now_s: float, is_live: bool = True) -> None:
-        self._sources = {name: _Source(now_s) for name in sources if is_live}
+        self._sources, self._is_live = dict[str, _Source](), is_live
+        self.set_sources(sources, now_s)
+        self.of_the_settings: Sequence[Problem] = ()
         self._empty_since_s = now_s if is_live else None
 
-    def add(self, name: str, now_s: float) -> None:
-        self._sources[name] = _Source(now_s)
-
-    def remove(self, name: str) -> None:
-        del self._sources[name]
+    def set_sources(self, names: Iterable[str], now_s: float) -> None:
+        known = self._sources
+        self._sources = {name: known.get(name) or _Source(now_s) for name in names if self._is_live}
 
     def note(self, name: str, cause: str, switched_off: Sequence[str], now_s: float) -> None:
         """`cause` says why a source cannot be heard, and is empty while it can.
@@ -78,7 +79,20 @@ class Health:
                 labels = ", ".join(spoken(label).lower() for label in source.switched_off)
                 sentence = f"Switched off in {name}: {labels}."
                 problems.append(Problem(f"switched off {name}", sentence, 0.0, name))
-        return problems
+        return [*problems, *self.of_the_settings]
+
+
+def problems_of(settings: LayeredSettings, unmatched_alerts: Sequence[str]) -> list[Problem]:
+    sentences = {
+        f"alert {name}": f"Alert {name} can never be sent, since no source listens for its labels."
+        for name in unmatched_alerts
+    }
+    alerts = settings.config.alerts.values()
+    if alerts and not any(alert.enabled for alert in alerts):
+        sentences["paused"] = "Everyone is paused, so nobody would be told of an alarm."
+    if unapplied := settings.unapplied():
+        sentences["restart"] = f"Restart streamsed to apply the changes to {', '.join(unapplied)}."
+    return [Problem(key, sentence, 0.0) for key, sentence in sentences.items()]
 
 
 def _deafness(name: str, source: _Source, now_s: float) -> Problem | None:

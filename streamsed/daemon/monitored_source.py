@@ -12,6 +12,7 @@ from streamsed.alerts.service import Alerts
 from streamsed.audio.ring import Ring
 from streamsed.audio.sources.choice import NamedSource
 from streamsed.daemon.capture import Capture
+from streamsed.daemon.health import MOST_LAG_S
 from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.pipeline import Pipeline, Update
 from streamsed.detection.scorer import Reading
@@ -42,7 +43,7 @@ class MonitoredSource:
     ) -> None:
         self.name, self._live, self._dispatcher = named.name, named.source.live, dispatcher
         self.pipeline, model = pipeline, pipeline.model
-        self._alerts, self._urgent = alerts, model.spec.urgent
+        self._alerts = alerts
         self._may_die = named.source.live and named.silence_s > 0
         self._is_flat = False
         self._stale_s = min(max(named.source.jitter_s, _STALE_S[0]), _STALE_S[1])
@@ -77,6 +78,10 @@ class MonitoredSource:
                 if not self.ended:
                     self._put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
         self._lasted_s = update.lasted_s
+
+    @property
+    def _urgent(self) -> list[str]:
+        return self.pipeline.model.spec.urgent
 
     @property
     def _may_be_dead(self) -> bool:
@@ -133,6 +138,16 @@ class MonitoredSource:
         if is_stale and self.capture.state[0] == "listening":
             return "offline", "no audio arrives from it"
         return self.capture.state
+
+    def deafness(self, workers_stuck_s: float) -> str:
+        """Why it is not heard, if it is not."""
+        state, detail = self.state
+        if state != "listening":
+            plain = "its input has ended" if state == "ended" else f"it is {state}"
+            return detail.rstrip(".") or plain
+        # A pipe may run ahead, and loses nothing by that.
+        is_behind = workers_stuck_s > MOST_LAG_S or not self.waits
+        return "the machine cannot keep up" if is_behind and self.lag_s > MOST_LAG_S else ""
 
     @property
     def lag_s(self) -> float:

@@ -1,42 +1,50 @@
-"""What has been switched from Home Assistant: a layer of rules that outlasts a restart."""
+"""What is switched from Home Assistant. It lies over the file's rules, and outlasts a restart."""
 
-from pathlib import Path
+import contextlib
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from streamsed.config.schema import Selection, Sensitivity
-from streamsed.daemon.control import Control
-from streamsed.outputs.mqtt.topics import SwitchState
-from streamsed.plumbing.files import Stored, read_json_or_new, write_json
+from streamsed.config.paths import data_folder
+from streamsed.config.schema import SwitchState
+from streamsed.outputs.mqtt.topics import slug
+from streamsed.plumbing.files import Stored, read_json_or_new
+from streamsed.store.identity import Identity
+
+if TYPE_CHECKING:
+    from streamsed.daemon.daemon import Daemon
 
 
-class _File(Stored):
+class _EarlierFile(Stored):
     sources: dict[str, SwitchState] = {}
 
 
+def take_over_switches(identity: Identity, node: str) -> None:
+    """Releases 0.2 and 0.3 kept them by the MQTT node."""
+    path = data_folder() / f"switches-{slug(node)}.json"
+    with contextlib.suppress(OSError):
+        if path.exists():
+            identity.keep(switches=read_json_or_new(path, _EarlierFile).sources)
+            path.unlink()
+
+
 class Switches:
-    def __init__(self, path: Path, control: Control) -> None:
-        self._path, self._control = path, control
-        self._states = read_json_or_new(path, _File).sources
-        for source in self._states.keys() & control.sources:
-            self._apply(source)
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
 
     def state(self, source: str) -> SwitchState:
         """With the sensitivity that is in force, wherever that comes from."""
-        state = self._states.get(source, SwitchState())
-        return msgspec.structs.replace(state, sensitivity=self._in_force(source, state.sensitivity))
+        settings = self._daemon.settings
+        state = settings.switch(source)
+        sensitivity = state.sensitivity or settings.sensitivity(source)
+        return msgspec.structs.replace(state, sensitivity=sensitivity)
 
     def change(self, source: str, state: SwitchState) -> None:
-        if state.sensitivity == self._in_force(source, None):  # the file's own rules count again
-            state = msgspec.structs.replace(state, sensitivity=None)
-        self._states[source] = state
-        self._apply(source)
-        write_json(self._path, _File(sources=self._states))
-
-    def _in_force(self, source: str, chosen: Sensitivity | None) -> Sensitivity:
-        return chosen or self._control.settings.sensitivity(source)
-
-    def _apply(self, source: str) -> None:
-        state = self._states[source]
-        self._control.set_layer(source, "switches", Selection(sensitivity=state.sensitivity))
-        self._control.switch_off(source, state.labels_off if state.listening else None)
+        with self._daemon.changing() as settings:
+            if state.sensitivity == settings.sensitivity(
+                source
+            ):  # the file's own rules count again
+                state = msgspec.structs.replace(state, sensitivity=None)
+            switches = {**settings.switches, source: state}
+            self._daemon.apply(replace(settings, switches=switches))

@@ -1,21 +1,21 @@
 """`streamsed check`: trying each part of a configuration for real."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import tzinfo
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamsed.alerts import clock
+from streamsed.alerts.drills import imagined_onset
 from streamsed.alerts.matching import check_sources, resolve_alert, unheard_labels
 from streamsed.alerts.notices import Notice, new_id
 from streamsed.alerts.senders.base import Sender
 from streamsed.alerts.senders.choice import open_senders
 from streamsed.alerts.senders.programs import call
-from streamsed.alerts.wording import PageUrls, letter_of
+from streamsed.alerts.wording import Context, letter_of
 from streamsed.audio.conditioning import level_dbfs
 from streamsed.audio.dead_input import DeadInputDetector
 from streamsed.audio.sources import browser
@@ -24,7 +24,7 @@ from streamsed.audio.sources.choice import open_source
 from streamsed.config.schema import AlertSettings, MqttSettings, SourceSettings
 from streamsed.detection.settings import LayeredSettings
 from streamsed.errors import StreamsedError
-from streamsed.messages import Incident, Onset, iso_time
+from streamsed.messages import Incident, Onset
 from streamsed.outputs.mqtt.connection import MqttConnection, default_node
 from streamsed.outputs.mqtt.topics import device_prefix, slug
 from streamsed.plumbing.http import check_http_url
@@ -39,10 +39,8 @@ class Outcome(NamedTuple):
     detail: str
 
 
-def try_everything(
-    settings: LayeredSettings, sources: Mapping[str, SourceSettings]
-) -> Iterator[Outcome]:
-    config = settings.config
+def try_everything(settings: LayeredSettings) -> Iterator[Outcome]:
+    config, sources = settings.config, settings.sources
     trials = {f"source {name}": partial(_try_source, name, own) for name, own in sources.items()}
     if config.mqtt.url:
         trials["MQTT broker"] = partial(
@@ -109,13 +107,15 @@ def _try_broker(settings: MqttSettings, node: str) -> str:
 def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
     alert = resolve_alert(name, settings.config.alerts[name], settings)
     check_sources(alert, settings, sources)
+    if not alert.settings.enabled:
+        return "not tried, since it is paused"
     unheard = unheard_labels(alert, {source: settings.rulebook(source) for source in sources})
     # As loud as the loudest that it will send, so that Do Not Disturb is tried too.
     urgent = any(label in alert.labels for label in settings.model.spec.urgent)
     notes = ["a test was taken"]
     if urgent and alert.settings.notify:
         notes = ["a test was taken, as urgent; see that it got through Do Not Disturb"]
-    senders = send_test(name, alert.settings, alert.zone, urgent)
+    senders = send_test(name, alert.settings, settings.config.name, urgent)
     try:
         for sender in senders if urgent else ():
             sender.try_replies()
@@ -129,22 +129,10 @@ def _try_alert(name: str, settings: LayeredSettings, sources: list[str]) -> str:
     return "; ".join(notes)
 
 
-def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool) -> list[Sender]:
-    """To each recipient, in the form that the alert sends."""
+def send_test(name: str, alert: AlertSettings, home: str, urgent: bool) -> list[Sender]:
+    """To each recipient, in the form that the alert sends. `home` is the daemon's name."""
     now, source = clock.now(), "streamsed check"
-    onset = Onset(
-        source=source,
-        run=new_id(),
-        seq=0,
-        time=iso_time(now.unix_s),
-        id=new_id(),
-        label="test",
-        onset=0.0,
-        onset_time=iso_time(now.unix_s),
-        detected_at=0.0,
-        score=1.0,
-        peak_dbfs=None,
-    )
+    onset = imagined_onset("test", source, now)
     message: Onset | Incident = onset
     if alert.sends_incidents:
         message = Incident(
@@ -168,7 +156,7 @@ def send_test(name: str, alert: AlertSettings, zone: tzinfo | None, urgent: bool
     notice = Notice("test", message, message.id, now.steady_s, now.unix_s, urgent)
     senders = open_senders(name, alert)
     for sender in senders:
-        sender.send(letter_of(notice, 0, now.unix_s, zone, PageUrls()))
+        sender.send(letter_of(notice, 0, now.unix_s, None, Context(name=home)))
     return senders
 
 

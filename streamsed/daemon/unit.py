@@ -1,11 +1,15 @@
 """A systemd unit that runs this installation."""
 
+import grp
+import os
 import pwd
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from streamsed.config.schema import SourceSettings
+from streamsed.detection.settings import gather
 from streamsed.errors import UsageError
 
 _SERVICE = """\
@@ -57,6 +61,38 @@ Environment=XDG_RUNTIME_DIR=/run/user/{uid}
 [Install]
 WantedBy=multi-user.target
 """
+
+
+def service_unit(config: Path | None, is_system: bool) -> str:
+    """Refuses one that could not listen."""
+    sources = list(gather(config).config.sources.values()) or [SourceSettings()]
+    if any(source.input == "-" for source in sources):
+        raise UsageError("a service has no standard input; give that source a microphone or a URL")
+    if (
+        not is_system
+        and any(source.input.startswith("mic") for source in sources)
+        and _lacks_audio()
+    ):
+        raise UsageError(
+            "you are not in the group audio, so this service would lose its microphone at "
+            'logout; run `sudo usermod -aG audio "$USER"` and log in again, or use --system'
+        )
+    arguments = ["listen", *(["--config", str(config.absolute())] if config else [])]
+    user = pwd.getpwuid(int(os.environ.get("SUDO_UID", os.getuid()))) if is_system else None
+    return unit_text(arguments, secrets_file(config), user)
+
+
+def secrets_file(config: Path | None) -> Path:
+    return (config.absolute().parent if config else Path.cwd()) / "secrets"
+
+
+def _lacks_audio() -> bool:
+    """Without the group, a sound card is lent only to whoever is logged in at the screen."""
+    if os.getuid() == 0 or not Path("/dev/snd").exists():
+        return False
+    return not any(
+        group.gr_name == "audio" and group.gr_gid in os.getgroups() for group in grp.getgrall()
+    )
 
 
 def unit_text(

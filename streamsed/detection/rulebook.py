@@ -56,6 +56,24 @@ def resolve(spec: Spec, *selections: Selection, learnt: Iterable[str] = ()) -> R
     return Rulebook(rules, _DEFAULT_LIMITS if loudness == Limits() else loudness, hours, {})
 
 
+def with_urgency(spec: Spec, selection: Selection) -> Spec:
+    """With the labels urgent, or not, as `rules.LABEL.urgent` has them."""
+    if selection.rules.get(LOUD, Adjustment()).urgent:
+        raise UsageError(
+            f"rules.{LOUD}: any loud sound is too common to be urgent; remove `urgent`"
+        )
+    labels = []
+    for label in spec.labels:
+        urgent, traits = selection.rules.get(label.name, Adjustment()).urgent, label.traits
+        if urgent is False and label.name in spec.alarm_kinds:
+            raise UsageError(f"rules.{label.name}: an alarm is always urgent; remove `urgent`")
+        if urgent is not None:
+            everyday = traits.everyday and not urgent
+            traits = msgspec.structs.replace(traits, urgent=urgent, everyday=everyday)
+        labels.append(msgspec.structs.replace(label, traits=traits))
+    return msgspec.structs.replace(spec, labels=tuple(labels))
+
+
 def check_labels(names: Iterable[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
@@ -73,7 +91,7 @@ def _merged(name: str, selections: Iterable[Selection]) -> Adjustment:
                 listed = False
         is_off_by_name |= selection.rules.get(name, Adjustment()).enabled is False
         for layer in (
-            Adjustment(listed, selection.sensitivity),
+            Adjustment(enabled=listed, sensitivity=selection.sensitivity),
             selection.rules.get(name, Adjustment()),
         ):
             given = {

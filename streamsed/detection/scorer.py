@@ -38,13 +38,15 @@ class Scorer:
             "signals": Signals(spec, slots) if SMOKE_ALARM in spec.names else None,
             "loudness": self.loudness,
         }
+        self._taught: object = None
         self._adopt(model)
 
     def _adopt(self, model: Model) -> None:
         self.spec, self._adopted = model.spec, model
         self.labels = [*model.spec.names, LOUD]
         self._columns = {label: column for column, label in enumerate(self.labels)}
-        if model.taught or self.stages["heads"]:
+        if model.taught is not self._taught and (model.taught or self.stages["heads"]):
+            self._taught = model.taught
             self.stages |= {"heads": Heads(model, self._slots), "tunes": Tunes(model)}
 
     def step(self, slots: Slots, frames: Frames) -> Scores:

@@ -1,14 +1,18 @@
-"""A configuration file under the flags, and the rules that follow from the two."""
+"""A whole configuration: the file, the flags over it, and what a daemon has been told since."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from streamsed.config.loading import read_config
+from streamsed.audio.sources import browser
+from streamsed.audio.sources.choice import choose_sources
+from streamsed.config.hours import within
+from streamsed.config.loading import parse_config
 from streamsed.config.schema import (
     AlertSettings,
     Config,
@@ -17,50 +21,183 @@ from streamsed.config.schema import (
     Selection,
     Sensitivity,
     SourceSettings,
+    SwitchState,
 )
+from streamsed.config.settings_files import read_settings_text
 from streamsed.detection.pipeline import Pipeline, open_pipeline
-from streamsed.detection.rulebook import Rulebook, check_labels, resolve
-from streamsed.messages import with_carbon_monoxide
-from streamsed.model.folder import LOUD, Accuracy, Model, load_model
+from streamsed.detection.rulebook import Rulebook, check_labels, resolve, with_urgency
+from streamsed.messages import Pause, with_carbon_monoxide
+from streamsed.model.folder import LOUD, Accuracy, Model, Traits, load_model
 from streamsed.model.learnt import LearntModels
 from streamsed.plumbing.names import split_labels
 
 log = logging.getLogger(__name__)
 
+changed = msgspec.structs.replace
+
 # The sections whose secrets a command on files needs.
-_OFFLINE_SECTIONS = ("model", "labels", "timezone", "zeromq", "metrics", "clips")
+_OFFLINE_SECTIONS = ("name", "model", "labels", "timezone", "zeromq", "metrics", "clips")
+# A daemon keeps these as they were at its start.
+_FIXED = ("model", "device", "engine", "threads", "half_precision", "zeromq", "history", "web")
 
 
 @dataclass(frozen=True)
-class LayeredSettings:
-    config: Config  # with the flags applied, but for those that choose rules
-    model: Model  # the one in use, which may have been learnt
-    flags: Selection
-    path: Path | None
-    _sections: tuple[str, ...] | None
-    _at_start: Config  # as the file had it
-    _latest: Config
-    learnt: LearntModels
-    _learnt_labels: Sequence[str]
+class Flags:
+    """Only a `live` command uses the file's sources, broker, page and alerts."""
 
-    def rulebook(self, source: str | None = None, *later: Selection) -> Rulebook:
-        """The file's general rules, then its rules for this source, the flags, and any others."""
-        own = self._latest.sources.get(source or "", SourceSettings())
-        selections = self._latest, own, self.flags, *later
-        return resolve(self.model.spec, *selections, learnt=self._learnt_labels)
+    live: bool = False
+    sources: Sequence[str] = ()
+    of_sources: Mapping[str, object] = field(default_factory=dict)  # such as `channel`
+    labels: str | None = None
+    sensitivity: Sensitivity | None = None
+    bind: str | None = None
+    mqtt: str | None = None
+    notify: Sequence[str] | None = None
+    alerts: bool = False
+    web: str | None = None
+    model: str | None = None
+    device: Device | None = None
+    engine: EngineName | None = None
+    threads: int | None = None
+    clips_folder: str | None = None  # which switches clips on too
+
+    def parse(self, text: str, path: Path) -> Config:
+        asked = [name for name in ("mqtt", "alerts", "web") if getattr(self, name)]
+        return parse_config(text, path, None if self.live else (*_OFFLINE_SECTIONS, *asked))
+
+    def over(self, filed: Config) -> Config:
+        """But for those that choose rules or sources."""
+        flagged = {
+            f"--notify {number}" if number > 1 else "--notify": AlertSettings(notify=url)
+            for number, url in enumerate(self.notify or (), 1)
+        }
+        clips = changed(filed.clips, enabled=True, folder=self.clips_folder)
+        return changed(
+            filed,
+            alerts=(filed.alerts if self.live or self.alerts else {}) | flagged,
+            zeromq=changed(filed.zeromq, bind=self.bind or filed.zeromq.bind),
+            mqtt=changed(filed.mqtt, url=self.mqtt or (filed.mqtt.url if self.live else "")),
+            web=changed(filed.web, bind=self.web or (filed.web.bind if self.live else None)),
+            clips=clips if self.clips_folder else filed.clips,
+            model=self.model or filed.model,
+            device=self.device or filed.device,
+            engine=self.engine or filed.engine,
+            threads=self.threads or filed.threads,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LayeredSettings:
+    flags: Flags
+    path: Path | None
+    text: str = field(repr=False)  # of the file
+    filed: Config = field(repr=False)
+    filed_at_start: Config = field(repr=False)
+    learnt: LearntModels
+    stored_model: Model  # the one in use, which may have been learnt
+    learnt_labels: Sequence[str]
+    # The rest is a daemon's.
+    switches: Mapping[str, SwitchState] = field(default_factory=dict)  # by source
+    phones: Sequence[str] = ()
+    keeps_clips: bool = False  # since the page's switch says so
+    has_default_microphone: bool = True  # for when no source is named
+
+    @cached_property
+    def config(self) -> Config:
+        """As it is in force."""
+        wanted, at_start = self.flags.over(self.filed), self.flags.over(self.filed_at_start)
+        fixed = {name: getattr(at_start, name) for name in _FIXED}
+        # A page that is open to the network must never lose its password.
+        fixed["web"] = changed(at_start.web, password=wanted.web.password or at_start.web.password)
+        return changed(wanted, **fixed, clips=changed(wanted.clips, folder=at_start.clips.folder))
+
+    def unapplied(self) -> list[str]:
+        """The names of the settings that have changed in the file, and need a restart."""
+        tables = (msgspec.to_builtins(each) for each in (self.config, self.flags.over(self.filed)))
+        return list(_differences(*tables))
+
+    @cached_property
+    def model(self) -> Model:
+        return replace(self.stored_model, spec=with_urgency(self.stored_model.spec, self.filed))
+
+    @cached_property
+    def sources(self) -> dict[str, SourceSettings]:
+        """Those that a live command opens."""
+        if not self.flags.live:
+            return {}
+        chosen = choose_sources(self.flags.sources, self.filed.sources)
+        if not (self.flags.sources or self.filed.sources or self.has_default_microphone):
+            chosen = {}
+        phones = {name: SourceSettings(input=browser.INPUT) for name in self.phones}
+        return {name: changed(own, **self.flags.of_sources) for name, own in chosen.items()} | {
+            name: phone for name, phone in phones.items() if name not in chosen
+        }
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The flags'."""
+        labels = self.flags.labels
+        listed = None if labels is None else tuple(split_labels(labels, self._known_labels))
+        return Selection(labels=listed, sensitivity=self.flags.sensitivity)
+
+    def rulebook(self, source: str | None = None) -> Rulebook:
+        """The file's general rules, then its rules for this source, the flags, and its switch."""
+        switched = Selection(sensitivity=self.switch(source or "").sensitivity)
+        selections = self.filed, self._own(source or ""), self.selection, switched
+        return resolve(self.model.spec, *selections, learnt=self.learnt_labels)
+
+    def rulebooks(self, sources: Iterable[str], unix_s: float | None) -> dict[str, Rulebook]:
+        """With what is paused at that time. Without one, hours do not count."""
+        rulebooks, alike = {}, dict[str, Rulebook]()
+        for source in sources:
+            own = self._own(source)
+            key = repr((own.sensitivity, own.labels, own.rules, self.switch(source)))
+            if key not in alike:
+                alike[key] = self._paused(source, unix_s)
+            rulebooks[source] = alike[key]
+        return rulebooks
+
+    def _paused(self, source: str, unix_s: float | None) -> Rulebook:
+        rulebook, switch = self.rulebook(source), self.switch(source)
+        paused: dict[str, Pause] = {}
+        for label, hours in rulebook.hours.items():
+            if unix_s is not None and not within(hours, unix_s, self.config.zone):
+                paused[label] = "outside_hours"
+        for label in rulebook.rules:
+            if label in switch.labels_off or not switch.listening:
+                paused[label] = "switched_off"
+        return rulebook._replace(paused=paused)
+
+    def switch(self, source: str) -> SwitchState:
+        """A switch counts only while there is a way to switch it back."""
+        has_switches = self.config.mqtt.url and self.config.mqtt.control
+        return self.switches.get(source, SwitchState()) if has_switches else SwitchState()
 
     def sensitivity(self, source: str) -> Sensitivity:
-        own = self._latest.sources.get(source, SourceSettings())
-        return self.flags.sensitivity or own.sensitivity or self._latest.sensitivity or "normal"
+        """Without its switch."""
+        own = self._own(source).sensitivity
+        return self.flags.sensitivity or own or self.filed.sensitivity or "normal"
 
     def site(self, source: str) -> str:
-        return self.config.sources.get(source, SourceSettings()).site
+        return self._own(source).site
+
+    def _own(self, source: str) -> SourceSettings:
+        return self.filed.sources.get(source, SourceSettings())
 
     def named_labels(self) -> set[str]:
         """Those that the user has asked for by name."""
-        selections = (self.flags, self.config, *self.config.sources.values())
+        selections = (self.selection, self.config, *self.config.sources.values())
         named = (name for each in selections for name in (*(each.labels or ()), *each.rules))
         return set(with_carbon_monoxide(named))
+
+    @cached_property
+    def traits(self) -> dict[str, Traits]:
+        """A label that is named is prominent."""
+        named = self.named_labels()
+        return {
+            label: changed(own, prominent=own.prominent or label in named)
+            for label, own in self.model.spec.traits.items()
+        }
 
     def accuracy(self) -> dict[str, Accuracy | None]:
         """For each label that is on. None if its rule is not one that was measured."""
@@ -82,82 +219,45 @@ class LayeredSettings:
         return open_pipeline(self.model, self.config.compute, self.rulebook())
 
     def with_model(self, model: Model) -> "LayeredSettings":
-        return replace(self, model=model, _learnt_labels=self.learnt.state().labels)
+        return replace(self, stored_model=model, learnt_labels=self.learnt.state().labels)
 
-    def reloaded(self) -> "LayeredSettings":
-        """With the rules and the alerts that the file has now."""
+    def with_text(self, text: str) -> "LayeredSettings":
+        """As if the file had this. Refuses what is wrong in it."""
         assert self.path
-        latest, config = read_config(self.path, self._sections), self.config
-        if self._sections is None or "alerts" in self._sections:
-            flagged = {name: own for name, own in config.alerts.items() if name.startswith("--")}
-            config = msgspec.structs.replace(config, alerts=latest.alerts | flagged)
-        return replace(self, config=config, _latest=latest)._checked()
+        settings = replace(self, text=text, filed=self.flags.parse(text, self.path))
+        if "model" in settings.unapplied():
+            load_model(settings.filed.model)
+        return settings.checked()
 
-    def unapplied(self) -> list[str]:
-        """The names of the settings that have changed in the file, and need a restart."""
-        before, now = (_without_rules(config) for config in (self._at_start, self._latest))
-        return list(_differences(before, now))
-
-    def _checked(self) -> "LayeredSettings":
-        for source in (None, *self._latest.sources):
-            self.rulebook(source)
-        known = [*self.model.spec.names, *self._learnt_labels, LOUD]
+    def checked(self) -> "LayeredSettings":
+        _ = self.config.zone
+        self.rulebooks(["", *self.filed.sources], None)
         for wanted in (self.config.clips.labels, *(a.labels for a in self.config.alerts.values())):
-            check_labels(wanted or (), known)
+            check_labels(wanted or (), self._known_labels)
         return self
 
+    @property
+    def _known_labels(self) -> list[str]:
+        return [*self.model.spec.names, *self.learnt_labels, LOUD]
 
-def gather(
-    path: Path | None,
-    *,
-    live: bool = False,
-    labels: str | None = None,
-    sensitivity: Sensitivity | None = None,
-    bind: str | None = None,
-    mqtt: str | None = None,
-    notify: Sequence[str] | None = None,
-    alerts: bool = False,
-    web: str | None = None,
-    model: str | None = None,
-    device: Device | None = None,
-    engine: EngineName | None = None,
-    threads: int | None = None,
-) -> LayeredSettings:
-    """Only a `live` command uses the file's broker, page and alerts.
 
-    With a file, every command uses the model that was learnt for it.
-    """
-    changed = msgspec.structs.replace
-    asked = {"mqtt": mqtt, "alerts": alerts, "web": web}
-    sections = None if live else (*_OFFLINE_SECTIONS, *(name for name in asked if asked[name]))
-    filed = read_config(path, sections) if path else Config()
-    flagged = {
-        f"--notify {number}" if number > 1 else "--notify": AlertSettings(notify=url)
-        for number, url in enumerate(notify or (), 1)
-    }
-    config = changed(
-        filed,
-        alerts=(filed.alerts if live or alerts else {}) | flagged,
-        zeromq=changed(filed.zeromq, bind=bind or filed.zeromq.bind),
-        mqtt=changed(filed.mqtt, url=mqtt or (filed.mqtt.url if live else "")),
-        web=changed(filed.web, bind=web or (filed.web.bind if live else None)),
-        model=model or filed.model,
-        device=device or filed.device,
-        engine=engine or filed.engine,
-        threads=threads or filed.threads,
-    )
+def gather(path: Path | None, **given: Any) -> LayeredSettings:
+    """`given` are `Flags`. With a file, every command uses the model that was learnt for it."""
+    return settings_of(read_settings_text(path) if path else "", path, **given)
+
+
+def settings_of(text: str, path: Path | None, **given: Any) -> LayeredSettings:
+    """As if the file at `path` had this `text`."""
+    flags = Flags(**given)
+    filed = flags.parse(text, path) if path else Config()
+    config = flags.over(filed)
     learnt = LearntModels(config.clips.path, load_model(config.model))
-    in_use, learnt_labels = learnt.model() if live or path else learnt.base, learnt.state().labels
+    in_use = learnt.model() if flags.live or path else learnt.base
     if in_use is not learnt.base:
         log.info("using the model that was learnt from your reviews, in %s", in_use.folder)
     warn_of_old_network(learnt.base)
-    known = [*in_use.spec.names, *learnt_labels, LOUD]
-    listed = None if labels is None else tuple(split_labels(labels, known))
-    _ = config.zone  # a wrong one is refused now
-    chosen = Selection(labels=listed, sensitivity=sensitivity)
-    return LayeredSettings(
-        config, in_use, chosen, path, sections, filed, filed, learnt, learnt_labels
-    )._checked()
+    labels = learnt.state().labels
+    return LayeredSettings(flags, path, text, filed, filed, learnt, in_use, labels).checked()
 
 
 def warn_of_old_network(model: Model) -> None:
@@ -168,15 +268,6 @@ def warn_of_old_network(model: Model) -> None:
             model.folder,
             ", ".join(label.name for label in model.spec.labels if label.taught),
         )
-
-
-def _without_rules(config: Config) -> dict[str, Any]:
-    table: dict[str, Any] = msgspec.to_builtins(config)
-    del table["alerts"]
-    for part in (table, *table["sources"].values()):
-        for name in Selection.__struct_fields__:
-            del part[name]
-    return table
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

@@ -75,6 +75,7 @@ class OutputQueue:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
+        self._attempt(self.output.start)
         closing = False
         while not closing:
             self._wake.wait(self.output.tick_s)
@@ -105,7 +106,19 @@ class Dispatcher:
         self.lock = threading.RLock()
 
     def add(self, output: Output) -> None:
-        self.queues.append(OutputQueue(output))
+        with self.lock:
+            self.queues = [*self.queues, OutputQueue(output)]
+
+    def remove(self, output: Output) -> None:
+        """It gets what was put so far, and is then closed."""
+        with self.lock:
+            (removed,) = [each for each in self.queues if each.output is output]
+            self.queues = [each for each in self.queues if each is not removed]
+        removed.finish()
+        removed.join(_CLOSING_S)
+
+    def dropped_messages(self) -> int:
+        return sum(output_queue.dropped for output_queue in self.queues)
 
     def put(self, item: Item) -> None:
         if isinstance(item, Onset | Offset):

@@ -20,6 +20,10 @@ class NoAnswerError(StreamsedError):
     pass
 
 
+class RefusedError(NoAnswerError):
+    pass
+
+
 def check_http_url(setting: str, url: str) -> str:
     if not url.strip().lower().startswith(("http://", "https://")):
         raise UsageError(f"{setting} must be an HTTP or HTTPS URL")
@@ -30,13 +34,14 @@ def request(
     url: str,
     body: bytes | None = None,
     headers: Mapping[str, str] = {},
+    method: str = "",
     *,
     auth: "httpx2.Auth | tuple[str, str] | None" = None,
     verify: ssl.SSLContext | bool = True,
     with_content: bool = False,
     is_direct: bool = False,
 ) -> "httpx2.Response":
-    """A POST of `body`, or else a GET, all within the deadline. A redirect is not followed."""
+    """By default a POST of `body`, or else a GET, within the deadline. It follows no redirect."""
     import httpx2
 
     async def exchange() -> httpx2.Response:
@@ -50,7 +55,9 @@ def request(
                 timeout=None,
                 trust_env=not is_direct and _may_use_a_proxy(url),
             ) as client,
-            client.stream("GET" if body is None else "POST", url, content=body) as response,
+            client.stream(
+                method or ("GET" if body is None else "POST"), url, content=body
+            ) as response,
         ):
             if with_content:
                 await response.aread()
@@ -77,7 +84,7 @@ def lines(url: str, headers: Mapping[str, str], verify: bool, quiet_s: float) ->
             trust_env=_may_use_a_proxy(url),
         ) as response:
             if not response.is_success:
-                raise NoAnswerError(f"its server answers {response.status_code}")
+                raise RefusedError(f"its server answers {response.status_code}")
             yield from filter(None, response.iter_lines())
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise NoAnswerError(why_no_answer(error)) from None

@@ -24,6 +24,13 @@ def check_name(kind: str, name: str) -> str:
     return name
 
 
+def room_name(typed: str) -> str:
+    """As a phone's keyboard writes it."""
+    if not (name := " ".join(typed.replace("\u2019", "'").split())):
+        raise UsageError("say which room it is in")
+    return check_name("room", name)
+
+
 def as_name(text: str) -> str:
     """The nearest text that is safe in a topic, a file name and a terminal."""
     runs = itertools.groupby(text, _belongs_in_a_name)

@@ -49,6 +49,9 @@ class Output:
         """What does not get through just now, and someone should be told of."""
         return ()
 
+    def start(self) -> None:
+        """Called before all else. Until then, it can be closed without a trace."""
+
     def send(self, item: Item) -> None:
         raise NotImplementedError
 

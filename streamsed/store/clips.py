@@ -36,7 +36,6 @@ class Clips(Output):
 
     def __init__(self, settings: ClipSettings, for_page: bool = False) -> None:
         self._settings = settings
-        self.enabled = settings.enabled  # any thread may change it
         self._kept_s = max(settings.pre_roll_s + _BACKLOG_S, MISSED_S if for_page else 0)
         self._recordings: dict[Path, tuple[str, int]] = {}  # each one's source, and samples to go
         self._stopped: set[Path] = set()
@@ -46,10 +45,7 @@ class Clips(Output):
         self._folder: ClipFolder | None = None
 
     def send(self, item: Item) -> None:
-        if not self.enabled:
-            for held in (self._recent, self._open, self._recordings):
-                held.clear()
-        elif isinstance(item, Audio):
+        if isinstance(item, Audio):
             self._remember(item)
             self._record(item)
         elif isinstance(item, Onset) and (
@@ -65,7 +61,7 @@ class Clips(Output):
 
     def tick(self) -> None:
         # At once, so that other daemons know of the limit.
-        if self.enabled and self._folder is None and self._settings.max_mb:
+        if self._folder is None and self._settings.max_mb:
             self._folder = ClipFolder(self._settings.path, self._settings.max_mb)
 
     def latest(self, source: str) -> Floats:

@@ -14,7 +14,7 @@ from streamsed.errors import StreamsedError
 from streamsed.messages import Edge, Offset, Onset, Reason, Status, unix_time
 from streamsed.plumbing.output import Item, Output
 from streamsed.store import database, retention
-from streamsed.store.identity import Identity
+from streamsed.store.identity import living_daemons
 from streamsed.store.journal import Journal
 from streamsed.store.queries import Listening
 
@@ -39,14 +39,9 @@ class History(Output):
     patient = True
     closes_last = True  # it stores the places at which the others stop
 
-    def __init__(
-        self,
-        settings: HistorySettings,
-        journal: Journal,
-        identity: Identity,
-        former_names: Sequence[str] = (),
-    ) -> None:
-        self._settings, self._journal, self._identity = settings, journal, identity
+    def __init__(self, settings: HistorySettings, journal: Journal, names: Sequence[str]) -> None:
+        """Its journal is stored under the first of the `names`, and may have been under another."""
+        self._settings, self._journal, self._name = settings, journal, names[0]
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self._unsaved: dict[str, tuple[Onset | Offset, float]] = {}
@@ -57,7 +52,7 @@ class History(Output):
         self._retry_at = float("-inf")
         # Now, since the journal's readers need their places. `tick` reports a failure.
         with contextlib.suppress(*_FAILURES):
-            self._open([identity.name, *former_names])
+            self._open(names)
 
     def send(self, item: Item) -> None:
         if isinstance(item, Offset):
@@ -141,13 +136,14 @@ class History(Output):
     def _open(self, names: Sequence[str]) -> sqlite3.Connection:
         """With the `names` under which its journal may be stored, at the start alone."""
         path = self._settings.file
+        others = {record.id for record in living_daemons()} - {self._name}
         connection = database.open_for_writing(path)
         with contextlib.ExitStack() as undo:
             undo.callback(connection.close)
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 feeds = connection.execute("SELECT run, daemon FROM feeds").fetchall()
-                living = {run for run, name in feeds if self._identity.is_alive(name)}
+                living = {run for run, name in feeds if name in others}
                 runs = connection.execute("SELECT DISTINCT run FROM events WHERE reason IS NULL")
                 dead = {run for (run,) in runs} - living - {self._journal.run}
                 connection.executemany(
@@ -155,7 +151,7 @@ class History(Output):
                     [(_INTERRUPTED, run) for run in dead],
                 )
                 self._journal.take_over(connection, names)
-                self._journal.attach(connection, path, self._identity.name)
+                self._journal.attach(connection, path, self._name)
                 self._journal.store(connection)
             self._connection, self._inode = connection, path.stat().st_ino
             undo.pop_all()

@@ -185,7 +185,7 @@ class Reader:
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal, self._name = journal, name
         self._own_start = journal.start * _POSITIONS_PER_START
-        stored = journal.places.get(name, Place(journal.start - 1, self._own_start))
+        stored = journal.places.get(name, Place(journal.start - 1, journal.last))
         self._earlier_end = (stored.start + 1) * _POSITIONS_PER_START
         self.position = stored.position
 

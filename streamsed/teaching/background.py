@@ -3,39 +3,47 @@
 import contextlib
 import logging
 import os
-import re
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from typing import IO
+
+import msgspec
 
 from streamsed.errors import StreamsedError
 from streamsed.model.folder import Model
 from streamsed.model.learnt import LearntModels
-from streamsed.plumbing.output import Failure, Output
+from streamsed.plumbing.output import Failure
 
 log = logging.getLogger(__name__)
 
-_STOPPED = (130, -signal.SIGINT, -signal.SIGTERM)  # as when a whole service is stopped
+INTERRUPTED = 130
+
+_STOPPED = (INTERRUPTED, -signal.SIGINT, -signal.SIGTERM)  # as when a whole service is stopped
 
 
-class Learning(Output):
-    """Any thread may call `start`, `go_back` and `tick`."""
+class Report(msgspec.Struct):
+    """One line from the process that learns."""
+
+    step: str = ""  # such as "step 1 of 3: Washer"
+    failure: str = ""
+
+
+class Learning:
+    """Any thread may call this."""
 
     name = "learning"
-    tick_s = 1.0
+    interval_s = 1.0
 
     def __init__(
-        self, models: LearntModels, use: Callable[[Model], None], timezone: str | None
+        self, models: LearntModels, use: Callable[[Model], None], timezone: Callable[[], str | None]
     ) -> None:
         self.models, self._use, self._timezone = models, use, timezone
-        self.failure = ""  # of the last attempt
+        self.step = self.failure = ""  # of the last attempt
         self._stamp: int | None = None
-        self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
-        self._lock = threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
         self._unfinished = models.folder / "unfinished"
         if models.outdated:
             log.info("the model has changed, so the reviews are being learnt again")
@@ -48,15 +56,6 @@ class Learning(Output):
     def running(self) -> bool:
         return self._child is not None
 
-    @property
-    def step(self) -> str:
-        """How far it has got, such as "step 1 of 3: Washer"."""
-        with self._lock:
-            log_text = os.pread(self._child[1].fileno(), 1 << 20, 0) if self._child else b""
-        return next(
-            reversed(re.findall(r"step \d+ of \d+: .*", log_text.decode(errors="replace"))), ""
-        )
-
     def failures(self) -> list[Failure]:
         if self.running or not self.failure or not self.models.outdated:
             return []
@@ -68,21 +67,21 @@ class Learning(Output):
     def start(self) -> None:
         base, clips = self.models.base.folder.resolve(), self.models.clips.resolve()
         # -P: a folder named streamsed where the daemon was started must not be imported.
-        command = [sys.executable, "-P", "-m", "streamsed", "learn", f"--model={base}"]
-        command += [f"--timezone={self._timezone}"] if self._timezone else []
+        command = [sys.executable, "-Pm", "streamsed.teaching.learning_process"]
         with self._lock:
             if self._child is None:
                 with contextlib.suppress(OSError):
                     self.models.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                     self._unfinished.touch()
-                errors = tempfile.TemporaryFile()  # noqa: SIM115
-                child = subprocess.Popen(
-                    ["nice", *command, f"--clips={clips}"],
+                self.step = self.failure = ""
+                self._child = subprocess.Popen(
+                    ["nice", *command, base, clips, self._timezone() or ""],
                     stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=errors,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
                 )
-                self._child, self.failure = (child, errors), ""
+                threading.Thread(target=self._follow, args=[self._child], daemon=True).start()
 
     def go_back(self, to_base: bool = False) -> None:
         if self.running:
@@ -92,24 +91,25 @@ class Learning(Output):
 
     def tick(self) -> None:
         with self._lock:
-            ended = self._child if self._child and self._child[0].poll() is not None else None
             if (stamp := self.models.stamp()) != self._stamp:
                 self._stamp = stamp
                 self._use(self.models.model())
-            if ended:
-                self._note_end(*ended)
-                self._child = None
 
     def close(self) -> None:
-        if self._child:
-            self._child[0].send_signal(signal.SIGINT)  # as Ctrl-C, so that it removes its drafts
+        if child := self._child:
+            child.send_signal(signal.SIGINT)  # as Ctrl-C, so that it removes its drafts
 
-    def _note_end(self, child: subprocess.Popen[bytes], errors: IO[bytes]) -> None:
-        if child.returncode not in _STOPPED:
-            self._unfinished.unlink(missing_ok=True)
-        with errors:
-            if child.returncode:
-                errors.seek(0)
-                lines = errors.read().decode(errors="replace").splitlines() or ["it was killed"]
-                self.failure = lines[-1].removeprefix("streamsed: error: ")
-                log.warning("learning failed, and the model is as it was: %s", self.failure)
+    def _follow(self, child: subprocess.Popen[bytes]) -> None:
+        report = Report()
+        with child:
+            for line in child.stdout or ():
+                report = msgspec.json.decode(line, type=Report)
+                self.step = report.step
+        with contextlib.suppress(OSError, StreamsedError):  # a daemon that stops takes no model
+            if child.returncode not in _STOPPED:
+                self._unfinished.unlink(missing_ok=True)
+            self.tick()
+        if child.returncode:
+            self.failure = report.failure or "it crashed or was killed"
+            log.warning("learning failed, and the model is as it was: %s", self.failure)
+        self._child = None

@@ -48,7 +48,12 @@ class _Clip(NamedTuple):
         return NamedAudio(self.description, self.samples[first:end])
 
 
-def learn(models: LearntModels, use: bool, zone: tzinfo | None = None) -> Learnt:
+def learn(
+    models: LearntModels,
+    use: bool,
+    zone: tzinfo | None = None,
+    on_step: Callable[[str], object] = log.info,
+) -> Learnt:
     """With `use`, the result becomes the model of every daemon that runs this base model."""
     clips = list(_clips(Reviews(models.clips), models.base, zone))
     if not any(clip.review.verdict != "ordinary" for clip in clips) and not (
@@ -66,7 +71,7 @@ def learn(models: LearntModels, use: bool, zone: tzinfo | None = None) -> Learnt
             "these reviews are being learnt already; wait for that to end"
         ) from None
     with lock, tempfile.TemporaryDirectory(prefix=".learn-", dir=models.folder) as scratch:
-        model, notes = _taught(models.base, clips, Path(scratch))
+        model, notes = _taught(models.base, clips, Path(scratch), on_step)
         judged = [clip for clip in clips if clip.review.verdict != "ordinary"]
         learnt = Learnt(
             "" if model is models.base else secrets.token_hex(8),
@@ -94,7 +99,9 @@ def _clips(reviews: Reviews, base: Model, zone: tzinfo | None) -> Iterator[_Clip
                 log.warning("%s", error)
 
 
-def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model, list[str]]:
+def _taught(
+    model: Model, clips: Sequence[_Clip], scratch: Path, on_step: Callable[[str], object]
+) -> tuple[Model, list[str]]:
     corrections = [clip.review for clip in clips if clip.review.verdict != "right"]
     named = {name for review in corrections for name in (review.heard, review.label) if name}
     titles = {clip.review.label: clip.review.title for clip in clips}
@@ -108,7 +115,7 @@ def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model,
     names.sort(key=lambda name: (name in model.spec.names, name))
     for number, name in enumerate(names):
         title = titles.get(name) or spoken(name)
-        log.info("step %d of %d: %s", number + 1, len(names) + 1, title)
+        on_step(f"step {number + 1} of {len(names) + 1}: {title}")
         truths = {review.label for review in corrections if name in (review.heard, review.label)}
         if name not in _tunes(model) and truths <= _tunes(model):
             continue
@@ -119,7 +126,7 @@ def _taught(model: Model, clips: Sequence[_Clip], scratch: Path) -> tuple[Model,
             notes.append(f"{error}.")
         except StreamsedError as error:
             notes.append(f"{title} was not learnt: {error}.")
-    log.info("step %d of %d: trying the result", len(names) + 1, len(names) + 1)
+    on_step(f"step {len(names) + 1} of {len(names) + 1}: trying the result")
     return model, notes
 
 

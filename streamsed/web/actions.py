@@ -5,12 +5,12 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import soundfile
 
-from streamsed.daemon.control import Control
+from streamsed.daemon.daemon import Daemon
 from streamsed.errors import UsageError
 from streamsed.model.folder import LOUD, Traits
 from streamsed.plumbing.names import MAX_NAME_LENGTH, label_for
@@ -21,7 +21,6 @@ from streamsed.teaching.background import Learning
 from streamsed.teaching.examples import find_examples
 from streamsed.units import SAMPLE_RATE, Floats
 from streamsed.web.answering import BY_THE_PAGE
-from streamsed.web.preferences import Preferences
 from streamsed.web.timeline import Entry, Timeline
 
 ORDINARY_S = 600
@@ -32,24 +31,28 @@ Form = Mapping[str, str]
 @dataclass
 class Actions:
     timeline: Timeline
-    control: Control
-    clips: Clips
+    daemon: Daemon
     learning: Learning
-    preferences: Preferences
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def clips(self) -> Clips | None:
+        """None while they are off."""
+        clips = self.daemon.outputs.get(Clips.name)
+        return clips if isinstance(clips, Clips) else None
 
     def known_labels(self) -> list[str]:
         reviewed = {review.label for review in self.timeline.reviews.all() if review.label}
-        return sorted({*self.control.settings.model.spec.names, *reviewed} - {LOUD})
+        return sorted({*self.daemon.settings.model.spec.names, *reviewed} - {LOUD})
 
     def titles(self) -> dict[str, str]:
-        return self.timeline.reviews.titles() | self.control.settings.model.spec.titles
+        return self.timeline.reviews.titles() | self.daemon.settings.model.spec.titles
 
     def stored(self) -> tuple[int, float]:
         """How many clips are on the disk, and their MB."""
         sizes = []
         for clip in (
-            *own_clips(self.control.settings.config.clips.path),
+            *own_clips(self.daemon.settings.config.clips.path),
             *self.timeline.reviews.folder.glob("*.wav"),
         ):
             with contextlib.suppress(FileNotFoundError):
@@ -59,7 +62,7 @@ class Actions:
     def delete_all(self, _: Form) -> None:
         for review in self.timeline.reviews.all():
             self.timeline.reviews.remove(review.id)
-        for clip in own_clips(self.control.settings.config.clips.path):
+        for clip in own_clips(self.daemon.settings.config.clips.path):
             clip.unlink(missing_ok=True)
 
     def review(self, entry: Entry, form: Form) -> None:
@@ -89,7 +92,7 @@ class Actions:
             end_s=start_s + event.duration_s,
         )
         if verdict == "harmless":  # an answer, whether or not the review can be saved
-            self.control.alerts.acknowledge(event.id, BY_THE_PAGE)
+            self.daemon.alerts.acknowledge(event.id, BY_THE_PAGE)
         self.timeline.reviews.put(review, entry.audio)
 
     def undo(self, entry: Entry, _: Form) -> None:
@@ -104,19 +107,23 @@ class Actions:
         self.timeline.clip_path(entry.event).unlink(missing_ok=True)
 
     def switch_clips(self, form: Form) -> None:
-        settings = self.control.settings.config.clips
-        if settings.enabled:
-            raise UsageError("Clips are switched on in the configuration; change clips.enabled.")
-        self.preferences.set_clips(settings.path, wanted := form.get("clips") == "on")
-        self.clips.enabled = wanted
+        with self.daemon.changing() as settings:
+            if settings.config.clips.enabled or not (identity := self.daemon.identity):
+                raise UsageError(
+                    "Clips are switched on in the configuration; change clips.enabled."
+                )
+            wanted = form.get("clips") == "on"
+            self.daemon.apply(
+                replace(settings, keeps_clips=wanted), lambda: identity.keep(keeps_clips=wanted)
+            )
 
     def keep_missed(self, form: Form) -> str:
         """Returns the id of what it kept. The last sound that raised nothing is marked."""
-        source, samples = self._latest(form)
+        clips, source, samples = self._latest(form)
         length_s = len(samples) / SAMPLE_RATE
-        found = find_examples(samples, self.control.settings.model.log_mel())
-        began_s = self.clips.position_s(source) - length_s
-        traits = self.control.settings.model.spec.traits
+        found = find_examples(samples, self.daemon.settings.model.log_mel())
+        began_s = clips.position_s(source) - length_s
+        traits = self.daemon.settings.model.spec.traits
         for label, onset_s, offset_s in self.timeline.raised(source):
             if not traits.get(label, Traits()).everyday:
                 first_s, last_s = onset_s - began_s, offset_s - began_s
@@ -125,15 +132,15 @@ class Actions:
         return self._keep(source, samples, "unnamed", start_s, min(end_s, length_s))
 
     def record_ordinary(self, form: Form) -> None:
-        source, samples = self._latest(form)
+        clips, source, samples = self._latest(form)
         with self._lock:  # against a second tap
-            if source not in self.clips.recordings():
+            if source not in clips.recordings():
                 kept = self._keep(source, samples[-1:], "ordinary", 0, 0)
-                self.clips.record(source, self.timeline.reviews.audio(kept), ORDINARY_S)
+                clips.record(source, self.timeline.reviews.audio(kept), ORDINARY_S)
 
     def stop_ordinary(self, form: Form) -> None:
-        if recording := self.clips.recordings().get(form.get("source", "")):
-            self.clips.stop_recording(recording[0])
+        if (clips := self.clips) and (recording := clips.recordings().get(form.get("source", ""))):
+            clips.stop_recording(recording[0])
 
     def reset(self, _: Form) -> None:
         self.learning.go_back(to_base=True)
@@ -186,7 +193,7 @@ class Actions:
 
     def _start_in_clip_s(self, entry: Entry) -> float:
         """A clip has less before its event if the source had only just begun."""
-        settings, event = self.control.settings.config.clips, entry.event
+        settings, event = self.daemon.settings.config.clips, entry.event
         if entry.review:
             return entry.review.start_s
         if not entry.audio or event.reason != "ended":
@@ -197,19 +204,19 @@ class Actions:
         return min(settings.pre_roll_s, max(0.0, length_s - event.duration_s - 1))
 
     def source(self, name: str) -> str:
-        if name not in self.control.sources:
+        if name not in self.daemon.sources:
             raise UsageError("This daemon does not listen to that source.")
         return name
 
-    def _latest(self, form: Form) -> tuple[str, Floats]:
+    def _latest(self, form: Form) -> tuple[Clips, str, Floats]:
         source = self.source(form.get("source", ""))
-        if not self.clips.enabled:
+        if (clips := self.clips) is None:
             raise UsageError("Clips are off, so no sound is kept. Switch them on first.")
         status = self.timeline.statuses.get(source)
-        samples = self.clips.latest(source)
+        samples = clips.latest(source)
         if len(samples) < SAMPLE_RATE // 2 or (status and status.state == "offline"):
             raise UsageError(f"Nothing has been heard from {source} just now.")
-        return source, samples
+        return clips, source, samples
 
     def _keep(
         self, source: str, samples: Floats, verdict: Verdict, start_s: float, end_s: float

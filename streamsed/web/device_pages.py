@@ -7,13 +7,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from streamsed.web.access import Password
+from streamsed.web.access import Password, may_look, unlock_settings
 from streamsed.web.actions import Form
 from streamsed.web.address import Address
 from streamsed.web.certificate import OwnCertificate
 from streamsed.web.devices import Devices
 from streamsed.web.microphones import Microphones
-from streamsed.web.rendering import Renderer, form_of, own_path, posted
+from streamsed.web.rendering import Renderer, form_of, own_path, posted, qr_code
+from streamsed.web.wall import Wall
 
 
 class DevicePages:
@@ -21,13 +22,15 @@ class DevicePages:
         self,
         devices: Devices,
         microphones: Microphones,
-        password: Password | None,
+        wall: Wall,
+        password: Password,
         address: Address,
         certificate: OwnCertificate | None,
         renderer: Renderer,
     ) -> None:
         self._devices, self._microphones, self._password = devices, microphones, password
         self._address, self._certificate, self._renderer = address, certificate, renderer
+        self._wall = wall
 
     def routes(self) -> list[BaseRoute]:
         return [
@@ -41,15 +44,16 @@ class DevicePages:
 
     async def _login(self, request: Request) -> Response:
         target, code = own_path(request.query_params.get("next", "")), 200
-        if self._password is None:
+        if not self._password.present():
             return RedirectResponse(target, 303)
         if request.method == "POST":
             guess = (await form_of(request)).get("password", "")
             code = 429 if self._password.wait_s else 401
             if self._password.accepts(guess):
-                if not self._devices.is_signed_in(request.session.get("login", "")):
+                if not may_look(request):
                     agent = request.headers.get("user-agent", "")
                     request.session["login"] = self._devices.sign_in(agent)
+                unlock_settings(request)
                 return RedirectResponse(target, 303)
         wait_s, has_warning = self._password.wait_s, self._certificate is not None
         page = self._renderer.open_page(
@@ -66,7 +70,7 @@ class DevicePages:
         return f"/login?next={quote('/')}" if login == own else "/devices"
 
     def _own_login(self, request: Request) -> str:
-        return str(request.session.get("login", "")) if self._password else ""
+        return str(request.session.get("login", ""))
 
     def _list(self, request: Request) -> Response:
         return self._renderer.page(
@@ -74,21 +78,16 @@ class DevicePages:
             "devices",
             devices=self._devices,
             microphones=self._microphones,
+            wall=self._wall,
             own=self._own_login(request),
             address=self._address.for_phones,
             has_warning=self._certificate is not None,
         )
 
     def _qr_code(self, _: Request) -> Response:
-        import segno
-
         if self._address.for_phones is None:
             raise HTTPException(404, "Only this machine can reach the page.")
-        code = segno.make_qr(self._address.for_phones)
-        picture = code.svg_inline(scale=6, light="#fff").replace(
-            "<svg", '<svg xmlns="http://www.w3.org/2000/svg"'
-        )
-        return Response(picture, media_type="image/svg+xml")
+        return qr_code(self._address.for_phones)
 
     def _trust(self, _: Request) -> Response:
         return self._renderer.open_page("trust", fingerprint=self._own().fingerprint())

@@ -1,6 +1,7 @@
 """Phones as sources: joining, sending audio, and being removed."""
 
-import threading
+from dataclasses import replace
+from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -15,51 +16,52 @@ from streamsed.audio.sources.browser import (
     SupersededError,
     TooFastError,
 )
-from streamsed.audio.sources.choice import browser_source
 from streamsed.daemon.daemon import Daemon
 from streamsed.errors import UsageError
-from streamsed.plumbing.names import check_name
+from streamsed.plumbing.names import room_name
+from streamsed.web.access import lock_settings
 from streamsed.web.actions import Form
-from streamsed.web.devices import Devices
+from streamsed.web.devices import Devices, new_key
 from streamsed.web.rendering import Renderer, form_of, posted
+
+_REMOVED = "This microphone has been removed or replaced."
 
 
 class Microphones:
     def __init__(self, daemon: Daemon, devices: Devices) -> None:
-        self._daemon, self._devices, self._lock = daemon, devices, threading.Lock()
+        self._daemon, self._devices = daemon, devices
 
     def routes(self, renderer: Renderer) -> list[BaseRoute]:
         return [
             Route("/microphone", lambda _: renderer.open_page("microphone")),
             Route("/microphone/join", self._join, methods=["POST"]),
+            Route("/microphone/room", self._room),
             Route("/microphone/audio", self._audio, methods=["POST"]),
             Route("/microphone/remove", posted(self._remove), methods=["POST"]),
         ]
 
     @property
     def browsers(self) -> dict[str, Browser]:
-        sources = self._daemon.sources
+        sources = {name: each.source for name, each in self._daemon.sources.items()}
         return {name: source for name, source in sources.items() if isinstance(source, Browser)}
-
-    def is_configured(self, name: str) -> bool:
-        return name in self._daemon.settings.config.sources
 
     async def _join(self, request: Request) -> Response:
         # It writes to the disk, which must not hold up the other phones' audio.
-        return await run_in_threadpool(self._add, (await form_of(request)).get("room", ""))
+        typed, key = (await form_of(request)).get("room", ""), new_key()
+        response = JSONResponse(
+            {"room": await run_in_threadpool(self._add, typed, key), "key": key}
+        )
+        self._devices.put_key(request, response, "microphones", key)
+        lock_settings(request)  # it will lie about, unlocked
+        return response
 
-    def _add(self, room: str) -> Response:
-        typed = " ".join(room.replace("\u2019", "'").split())
-        if not typed:
-            raise UsageError("Say which room this phone is in.")
-        known = {name.casefold(): name for name in self._daemon.sources}
-        name = known.get(typed.casefold()) or check_name("room", typed)
-        with self._lock:
-            self._check_is_free(name)
-            key = self._devices.add_microphone(name)
-            if name not in self._daemon.sources:
-                self._daemon.add_source(browser_source(name))
-        return JSONResponse({"room": name, "key": key})
+    def _add(self, typed: str, key: str) -> str:
+        with self._daemon.changing() as settings:
+            name, known = room_name(typed), {each.casefold(): each for each in self._daemon.sources}
+            self._check_is_free(name := known.get(name.casefold(), name))
+            joined = replace(settings, phones=list(dict.fromkeys([*settings.phones, name])))
+            self._daemon.apply(joined, lambda: self._devices.give_key("microphones", name, key))
+        return name
 
     def _check_is_free(self, name: str) -> None:
         """A room whose phone has stopped can be given to another."""
@@ -74,28 +76,39 @@ class Microphones:
         elif len(browsers) >= MAX_BROWSERS:
             raise UsageError(f"There are {MAX_BROWSERS} phones already. Remove one under Devices.")
 
+    def _room(self, request: Request) -> Response:
+        """Which microphone this device is, if any. That renews its cookie."""
+        response = JSONResponse(room := self._devices.name_of(request, "microphones"))
+        if room:
+            key = self._devices.key_in(request, "microphones")
+            self._devices.put_key(request, response, "microphones", key)
+        return response
+
     async def _audio(self, request: Request) -> Response:
-        key = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if (browser := self.browsers.get(self._devices.source_of(key) or "")) is None:
-            return PlainTextResponse("This microphone has been removed or replaced.", 403)
+        room = self._devices.name_of(request, "microphones") or ""
+        if (source := self._daemon.sources.get(room)) is None or not isinstance(
+            source.source, Browser
+        ):
+            # A room that is being renamed has its key a moment before it is a source.
+            return PlainTextResponse(_REMOVED, 503 if room else 403)
         try:
             run, rate, first = (
                 int(request.query_params[name]) for name in ("run", "rate", "first")
             )
-            browser.put(run, rate, first, await request.body())
+            source.source.put(run, rate, first, await request.body())
         except (KeyError, ValueError, ClientDisconnect):
             return PlainTextResponse("Give run, rate and first as whole numbers.", 400)
         except SupersededError as error:
             return PlainTextResponse(str(error), 409)
         except TooFastError as error:
             return PlainTextResponse(str(error), 429)
-        return Response(status_code=204)
+        headers = {"Streamsed-Room": quote(room), "Streamsed-State": source.state[0]}
+        return Response(status_code=204, headers=headers)
 
     def _remove(self, _: Request, form: Form) -> None:
         """One that the configuration names stays a source, and waits for another phone."""
-        with self._lock:
+        with self._daemon.changing() as settings:
             if (name := form.get("source", "")) not in self.browsers:
                 raise HTTPException(404, "There is no such microphone. It may have been removed.")
-            self._devices.remove_microphone(name)
-            if not self.is_configured(name):
-                self._daemon.remove_source(name)
+            without = replace(settings, phones=[each for each in settings.phones if each != name])
+            self._daemon.apply(without, lambda: self._devices.rename("microphones", name, None))

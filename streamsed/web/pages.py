@@ -31,8 +31,8 @@ _NIGHT_HOURS = 22, 8
 class Pages:
     def __init__(self, actions: Actions, renderer: Renderer) -> None:
         self._actions, self._renderer, self._render = actions, renderer, renderer.page
-        self._timeline, self._control = actions.timeline, actions.control
-        self._answering = Answering(self._control.alerts, actions.source)
+        self._timeline, self._daemon = actions.timeline, actions.daemon
+        self._answering = Answering(self._daemon.alerts, actions.source)
 
     def routes(self) -> list[BaseRoute]:
         actions, answering = self._actions, self._answering
@@ -92,13 +92,13 @@ class Pages:
     def _time(self, text: str, default: float) -> float:
         try:
             then = datetime.fromisoformat(text) if text else None
-            zone = self._control.settings.config.zone
+            zone = self._daemon.settings.config.zone
             return then.replace(tzinfo=then.tzinfo or zone).timestamp() if then else default
         except (ValueError, OverflowError):
             raise HTTPException(400, "That is no time; write one like 2026-03-01T22:00.") from None
 
     def _ranges(self) -> dict[str, dict[str, str]]:
-        now = local_time(time.time(), self._control.settings.config.zone)
+        now = local_time(time.time(), self._daemon.settings.config.zone)
         today = datetime.combine(now.date(), datetime.min.time())
         dusk, dawn = (today + timedelta(hours=hour) for hour in _NIGHT_HOURS)
         spans = {
@@ -140,7 +140,7 @@ class Pages:
             entries=[self._timeline.of_review(review) for review in reviews[first:end]],
             older=f"/reviews?skip={end}" if end < len(reviews) else None,
             learning=self._actions.learning,
-            enabled={label for book in self._control.rulebooks.values() for label in book.rules},
+            enabled={label for book in self._daemon.rulebooks.values() for label in book.rules},
             state=self._actions.learning.models.in_force(),
         )
 
@@ -149,7 +149,7 @@ class Pages:
 
     def _spectrogram(self, request: Request) -> Response:
         picture = spectrogram_png(
-            read_file(self._clip(request)), self._control.settings.model.log_mel()
+            read_file(self._clip(request)), self._daemon.settings.model.log_mel()
         )
         return Response(picture, media_type="image/png")
 

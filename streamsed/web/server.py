@@ -2,74 +2,62 @@
 
 import asyncio
 import contextlib
-import hashlib
-import hmac
 import logging
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.sessions import SessionMiddleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from streamsed.alerts.wording import PageUrls
-from streamsed.audio.sources.choice import NamedSource, browser_source
-from streamsed.config.paths import data_folder
-from streamsed.config.schema import WebSettings
-from streamsed.daemon.assembly import Assembled
 from streamsed.daemon.daemon import Daemon
 from streamsed.detection.settings import LayeredSettings
 from streamsed.model.learnt import LearntModels
+from streamsed.store.identity import Identity
 from streamsed.store.reviews import Reviews
+from streamsed.teaching.background import Learning
 from streamsed.web.access import Access, Password
 from streamsed.web.actions import Actions
 from streamsed.web.address import open_address, qr_lines
 from streamsed.web.device_pages import DevicePages
-from streamsed.web.devices import LOGIN_S, Devices
+from streamsed.web.devices import open_devices
+from streamsed.web.editor import Editor
 from streamsed.web.microphones import Microphones
 from streamsed.web.pages import Pages
-from streamsed.web.preferences import Preferences
+from streamsed.web.people_pages import PeoplePages
 from streamsed.web.rendering import PROBLEMS, Renderer
+from streamsed.web.settings_pages import SettingsPages
 from streamsed.web.timeline import Timeline
 from streamsed.web.transport import Tls, serve
 from streamsed.web.wall import Wall
 
 log = logging.getLogger(__name__)
 
-_MAX_CONNECTIONS = 200
-
 
 @contextlib.contextmanager
 def replay_settings(settings: LayeredSettings) -> Iterator[LayeredSettings]:
     """A replay's clips are temporary. So are its reviews, unless the configuration keeps clips."""
-    config, changed = settings.config, msgspec.structs.replace
     with tempfile.TemporaryDirectory(prefix="streamsed-", ignore_cleanup_errors=True) as folder:
-        learnt = settings.learnt
-        learnt = learnt if config.clips.enabled else LearntModels(Path(folder), learnt.base)
-        config = changed(config, clips=changed(config.clips, enabled=True, folder=folder))
-        yield replace(settings, config=config, learnt=learnt, model=learnt.model())
+        learnt, flags = settings.learnt, replace(settings.flags, clips_folder=folder)
+        learnt = (
+            learnt if settings.config.clips.enabled else LearntModels(Path(folder), learnt.base)
+        )
+        yield replace(settings, flags=flags, learnt=learnt, stored_model=learnt.model())
 
 
 class Page:
     """It is made before the daemon, so that a wrong address or certificate is refused at once."""
 
-    def __init__(self, settings: WebSettings) -> None:
-        self._settings, self.address = settings, open_address(settings)
-        self._tls = Tls(settings, self.address) if self.address.has_tls else None
-        self._preferences = Preferences(data_folder() / "page.json")
-        secret = self._preferences.cookie_key() if settings.password else ""
-        # Changing the password signs everyone out.
-        self._key = hashlib.sha256(f"{secret}{settings.password!a}".encode()).hexdigest()
-        mark = hmac.new(self._key.encode(), b"login", "sha256").hexdigest()[:4]
-        # By port, as a phone knows its daemon.
-        self._devices = Devices(data_folder() / f"devices-{self.address.port}.json", mark)
+    def __init__(self, settings: LayeredSettings, identity: Identity | None) -> None:
+        config = settings.config
+        self.address = open_address(config.web)
+        self._tls = Tls(config.web, self.address) if self.address.has_tls else None
+        self.devices = open_devices(identity, self.address.port, config.clips.path)
 
     @property
     def urls(self) -> PageUrls:
@@ -84,67 +72,48 @@ class Page:
         if self._tls and self._tls.own and self._tls.context:
             log.info("the fingerprint of its authority is %s", self._tls.own.fingerprint())
 
-    def remembered(self, sources: Sequence[NamedSource]) -> list[NamedSource]:
-        """The phones that are not among `sources`."""
-        taken = {named.name for named in sources}
-        return [browser_source(name) for name in self._devices.microphones if name not in taken]
-
     @contextlib.contextmanager
-    def serving(self, daemon: Daemon, assembled: Assembled) -> Iterator[None]:
-        # Its log would go among the events, and says nothing that the user can act on.
-        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
-        server = uvicorn.Server(
-            uvicorn.Config(
-                self._application(daemon, assembled),
-                http="h11",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                limit_concurrency=_MAX_CONNECTIONS,
-                timeout_graceful_shutdown=0,
-            )
-        )
+    def serving(self, daemon: Daemon, learning: Learning) -> Iterator[None]:
         if self._tls:
-            daemon.add_output(self._tls)
-        work = serve(server, self.address.listener, self._tls)
+            daemon.add_chore(self._tls)
+        stop = threading.Event()
+        work = serve(self._application(daemon, learning), self.address.listener, self._tls, stop)
         thread = threading.Thread(target=asyncio.run, args=[work], name="page", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            server.should_exit = True
+            stop.set()
             thread.join(0.3)
 
-    def _application(self, daemon: Daemon, assembled: Assembled) -> Starlette:
-        assert assembled.clips and assembled.learning
-        config, kept_in = daemon.settings.config, daemon.settings.learnt.clips
+    def _application(self, daemon: Daemon, learning: Learning) -> ASGIApp:
+        config, kept_in, devices = (
+            daemon.settings.config,
+            daemon.settings.learnt.clips,
+            self.devices,
+        )
         history = config.history.file if config.history.enabled and daemon.live else None
         daemon.add_output(timeline := Timeline(history, config.clips.path, Reviews(kept_in)))
-        assembled.clips.enabled |= self._preferences.wants_clips(config.clips.path)
-        actions = Actions(
-            timeline, daemon.control, assembled.clips, assembled.learning, self._preferences
-        )
+        actions = Actions(timeline, daemon, learning)
         renderer = Renderer(actions, not daemon.live and kept_in == config.clips.path)
-        password = Password(self._settings.password) if self._settings.password else None
-        microphones = Microphones(daemon, self._devices)
+        password = Password(lambda: daemon.settings.config.web.password or "")
+        microphones, wall, editor = (
+            Microphones(daemon, devices),
+            Wall(daemon, devices, renderer),
+            Editor(daemon),
+        )
+        daemon.checks.append(wall.failures)
         own = self._tls.own if self._tls else None
-        devices = DevicePages(self._devices, microphones, password, self.address, own, renderer)
         routes = [
             *Pages(actions, renderer).routes(),
-            *Wall(daemon.control, renderer).routes(),
+            *wall.routes(),
             *microphones.routes(renderer),
-            *devices.routes(),
+            *DevicePages(
+                devices, microphones, wall, password, self.address, own, renderer
+            ).routes(),
+            *SettingsPages(editor, devices, renderer).routes(),
+            *PeoplePages(editor, renderer).routes(),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ]
-        middleware = [Middleware(Access, self.address, self._devices if password else None)]
-        if password:
-            cookie = f"streamsed{self.address.port}"  # cookies ignore ports
-            sessions = Middleware(
-                SessionMiddleware, self._key, cookie, LOGIN_S, https_only=self.address.has_tls
-            )
-            middleware.insert(0, sessions)
-        handlers = dict.fromkeys(PROBLEMS, renderer.problem)
-        return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+        app = Starlette(routes=routes, exception_handlers=dict.fromkeys(PROBLEMS, renderer.problem))
+        return Access(app, self.address, devices, password)

@@ -98,7 +98,7 @@ class Timeline(Output):
             if review.label != review.heard and wanted.admits(
                 event._replace(label=review.label or "")
             ):
-                count, events[event.id] = count + 1, event
+                count, events[event.id] = count + (0 if wanted.admits(event) else 1), event
         ordered = sorted(events.values(), key=lambda event: (event.started, event.id), reverse=True)
         return max(count, len(events)), ordered[:most]
 

@@ -5,17 +5,18 @@ import contextlib
 import logging
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from starlette.types import ASGIApp
 
 from streamsed.config.paths import data_folder
 from streamsed.config.schema import WebSettings
 from streamsed.errors import StreamsedError
-from streamsed.plumbing.output import Failure, Output
+from streamsed.plumbing.output import Failure
 from streamsed.web.address import Address, own_addresses
 from streamsed.web.certificate import OwnCertificate
 
@@ -24,13 +25,15 @@ log = logging.getLogger(__name__)
 _TLS_HANDSHAKE = b"\x16"
 _GREETING_S = 10
 _RENEWAL_INTERVAL_S, _RETRY_S = 3600, 30
-_MAX_GREETINGS = 200
+_MAX_CONNECTIONS = 200
+_CHUNK_BYTES = 1 << 16
 
 
-class Tls(Output):
+class Tls:
     """Keeps the certificate fresh. A disk that cannot take ours costs the page, and no alert."""
 
     name = "the page's certificate"
+    interval_s: float = _RENEWAL_INTERVAL_S
 
     def __init__(self, settings: WebSettings, address: Address) -> None:
         self._settings, self._address = settings, address
@@ -47,7 +50,7 @@ class Tls(Output):
             if self._failure is None:
                 log.error("%s", error)
                 self._failure = time.monotonic(), str(error)
-        self.tick_s = _RETRY_S if self._failure else _RENEWAL_INTERVAL_S
+        self.interval_s = _RETRY_S if self._failure else _RENEWAL_INTERVAL_S
 
     def failures(self) -> Sequence[Failure]:
         if (failure := self._failure) is None:
@@ -81,49 +84,82 @@ class Tls(Output):
         return context
 
 
-async def serve(server: uvicorn.Server, listener: socket.socket, tls: Tls | None) -> None:
-    if tls is None:
-        await server.serve([listener])
-        return
-    server.config.load()
-    accepting = asyncio.create_task(_accept(server, listener, tls))
-    await server.serve([])
-    accepting.cancel()
-    listener.close()
+async def serve(
+    app: ASGIApp, listener: socket.socket, tls: Tls | None, stop: threading.Event
+) -> None:
+    # Its log would go among the events, and says nothing that the user can act on.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    servers = {_server(app): listener}
+    async with contextlib.AsyncExitStack() as opened:
+        if tls:
+            # uvicorn speaks one of the two on a socket, so each gets a private one behind a relay.
+            plain, secure = _private_socket(), _private_socket()
+            servers = {_server(app): plain, _server(app, tls): secure}
+            relay = _Relay(plain.getsockname(), secure.getsockname())
+            opened.callback((await asyncio.start_server(relay.pass_on, sock=listener)).close)
+        serving = asyncio.gather(*(server.serve([own]) for server, own in servers.items()))
+        while not stop.is_set():
+            await asyncio.sleep(0.1)
+        for server in servers:
+            server.should_exit = True
+        await serving
 
 
-async def _accept(server: uvicorn.Server, listener: socket.socket, tls: Tls) -> None:
-    loop = asyncio.get_running_loop()
-    greetings: set[asyncio.Task[None]] = set()
-    listener.setblocking(False)
-    while True:
-        try:
-            connection, _ = await loop.sock_accept(listener)
-        except OSError:  # out of descriptors, for the moment
-            await asyncio.sleep(1)
-            continue
-        if len(greetings) >= _MAX_GREETINGS:
-            connection.close()
-            continue
-        greetings.add(task := asyncio.create_task(_greet(server, connection, tls)))
-        task.add_done_callback(greetings.discard)
+def _server(app: ASGIApp, tls: Tls | None = None) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        limit_concurrency=_MAX_CONNECTIONS,
+        timeout_graceful_shutdown=0,
+        ssl_context_factory=(lambda *_: _following(tls)) if tls else None,
+    )
+    return uvicorn.Server(config)
 
 
-async def _greet(server: uvicorn.Server, connection: socket.socket, tls: Tls) -> None:
-    loop, has_spoken = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(connection, has_spoken.set)
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(has_spoken.wait(), _GREETING_S)
-    loop.remove_reader(connection)
-    try:
-        is_tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-        if is_tls and tls.context is None:
-            raise ConnectionRefusedError
-        await loop.connect_accepted_socket(
-            lambda: H11Protocol(server.config, server.server_state, {}),
-            connection,
-            ssl=tls.context if is_tls else None,
-            ssl_handshake_timeout=_GREETING_S if is_tls else None,
-        )
-    except OSError:  # also each browser that has not yet accepted the certificate
-        connection.close()
+def _following(tls: Tls) -> ssl.SSLContext:
+    """Each handshake gets the certificate of that moment. It fails while there is none."""
+
+    def choose(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        connection.context = tls.context or connection.context
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = choose
+    return context
+
+
+def _private_socket() -> socket.socket:
+    """Linux gives it a name of its own, outside the file system."""
+    private = socket.socket(socket.AF_UNIX)
+    private.bind("")
+    private.listen()
+    return private
+
+
+class _Relay:
+    def __init__(self, plain: bytes, secure: bytes) -> None:
+        self._plain, self._secure, self._count = plain, secure, 0
+
+    async def pass_on(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._count += 1
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            if self._count <= 2 * _MAX_CONNECTIONS:
+                first = await asyncio.wait_for(reader.read(1), _GREETING_S)
+                name = self._secure if first == _TLS_HANDSHAKE else self._plain
+                answers, requests = await asyncio.open_unix_connection(name.decode())
+                requests.write(first)
+                await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+        self._count -= 1
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        while chunk := await reader.read(_CHUNK_BYTES):
+            writer.write(chunk)
+            await writer.drain()

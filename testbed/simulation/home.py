@@ -21,7 +21,7 @@ from streamsed.alerts.planning import Alert
 from streamsed.alerts.senders.base import Sender
 from streamsed.alerts.service import Alerts
 from streamsed.alerts.storage import decode_state
-from streamsed.alerts.wording import PageUrls, letter_of
+from streamsed.alerts.wording import Context, PageUrls, letter_of
 from streamsed.config.schema import AlertSettings
 from streamsed.daemon.health import Health
 from streamsed.messages import Onset, iso_time, offset_of
@@ -258,7 +258,7 @@ class Home:
         """With a reload, or before the next start."""
         self.names[self.rng.choice(["phone", "neighbour"])] += "_new"
         if self.alerts:
-            self.alerts.set_recipients(self.recipients())
+            self.alerts.configure(self.recipients(), SITES, spec_of(LABELS, URGENT), Context())
 
     def recipients(self):
         return [
@@ -305,7 +305,7 @@ class Home:
     def open_alerts(self):
         state = decode_state(self.disk.content, SITES)
         engine = Engine("run", SITES, spec_of(LABELS, URGENT), self.recipients(), state, self.now())
-        return SimulatedAlerts(engine, lambda _: None, threading.RLock(), PageUrls(), self.disk)
+        return SimulatedAlerts(engine, lambda _: None, threading.RLock(), Context(), self.disk)
 
     def heal(self):
         for name in self.faults:
@@ -350,7 +350,7 @@ class Home:
         if fault in ("down", "refusing"):
             error = DeliveryError(f"it is {fault}", refused=fault == "refusing")
         else:
-            self.read(reader, letter_of(notice, 0, 0, None, PageUrls("page")))
+            self.read(reader, letter_of(notice, 0, 0, None, Context(PageUrls("page"))))
             self.at(self.now_s, lambda: None)
         finish(attempt, error, self.now())
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 ALARMS = ("alarm", "smoke_alarm", "co_alarm")
 
 _ACKNOWLEDGED_S, _SNOOZED_S = 300, 900
-_REPEAT_S = 30 + 12  # and the simulation's coarse steps
+_REPEAT_S = 70 + 12  # and the simulation's coarse steps
 _SAME_SOUNDING_S = 160  # an answer from this long before counts if another room went on meanwhile
 
 

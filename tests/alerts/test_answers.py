@@ -5,6 +5,8 @@ import pytest
 from streamsed.alerts.quota import Quota
 from testbed.alerting import HUB, PHONE, Home
 
+pytestmark = pytest.mark.usefixtures("half_minute_repeats")
+
 PERSISTENT = PHONE | {"until_acknowledged": True}
 SECOND = PHONE | {"unacknowledged_after_s": 120}
 
@@ -170,7 +172,7 @@ def test_a_daemon_that_ends_tells_everyone_first():
     home.begin("smoke_alarm")
     home.wait(5)
     home.end("shutdown")
-    home.engine.leave()
+    home.engine.leave(home.now)
     home.wait(0.25)
     for name in ("phone", "neighbour", "patient"):
         letter = home.sent[name][-1][1]

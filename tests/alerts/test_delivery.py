@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 from streamsed.alerts.outbox import DeliveryError
 from streamsed.alerts.senders.programs import call
+from streamsed.config.paths import data_folder
 from streamsed.config.schema import HistorySettings
 from testbed import sounds
 from testbed.processes import PATIENCE_S, free_endpoint, free_port, run, until
@@ -50,7 +52,7 @@ def test_each_kind_of_alert_gets_an_alarm_while_another_hangs(processes, receive
         assert phone.requests[0].headers["X-Priority"] == "max"
         daemon.terminate()
         assert daemon.wait(PATIENCE_S) == 0
-    stored = b"".join(path.read_bytes() for path in HistorySettings().file.parent.iterdir())
+    stored = b"".join(path.read_bytes() for path in data_folder().rglob("*") if path.is_file())
     assert "hunter2" not in daemon.log() + json.dumps(daemon.watcher.messages) + str(stored)
 
 
@@ -67,6 +69,35 @@ def test_an_alert_is_retried_until_it_is_taken_and_then_no_more(processes, recei
     assert sorted(body["id"] for body in receiver.taken) == sorted(ids)
     assert [body["title"] for body in phone.taken if body].count("Smoke alarm in hall") == 2
     assert f"{status}" in daemon.log() and "hunter2" not in daemon.log()
+
+
+def test_one_incidents_messages_arrive_in_order_however_slow_the_first_is(processes, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    arrived, has_ended = [], threading.Event()
+
+    def respond(request):
+        body = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        if body["state"] == "sounding":
+            has_ended.wait(PATIENCE_S)
+        arrived.append(body["state"])
+        request.send_response(200)
+        request.end_headers()
+
+    with http_server(respond) as url:
+        daemon = processes.piped_daemon(config=webhook(url, extra='send = "incidents"'))
+        incidents = processes.watch(daemon.endpoint, ["incident/", "daemon/"])
+        incidents.wait(type="daemon")
+        until(
+            lambda: (
+                daemon.feed(sounds.pcm(sounds.endless_alarm(1))) or incidents.all(state="sounding")
+            )
+        )
+        daemon.feed(sounds.pcm(sounds.hiss(12)))
+        incidents.wait(state="ended")
+        incidents.next(type="daemon")
+        has_ended.set()
+        until(lambda: len(arrived) == 2)
+    assert arrived == ["sounding", "ended"]
 
 
 def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
@@ -103,7 +134,7 @@ def test_what_a_killed_daemon_never_sent_comes_late_and_still_urgent(processes, 
     receiver.status = None  # it is killed in the middle of its first attempt
     daemon = processes.piped_daemon("--notify", ntfy(receiver))
     hear_alarm(daemon)
-    (state,) = until(lambda: list(HistorySettings().file.parent.glob("alerts-*.json")))
+    (state,) = until(lambda: list(data_folder().glob("daemons/*/alerts.json")))
     until(lambda: receiver.requests and '"ended"' in state.read_text())
     daemon.kill()
     daemon.wait()
@@ -123,20 +154,24 @@ def test_alerts_need_no_history(processes, receiver, history):
     onset = hear_alarm(daemon)
     receiver.status = 200
     until(lambda: onset["id"] in [body["id"] for body in receiver.taken])
-    if "unwritable" in history:
-        until(lambda: any("would lose an alarm" in str(body) for body in receiver.taken))
+
+
+def test_alerts_need_no_disk_and_say_that_they_have_none(processes, receiver, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", "/dev/null/unwritable")
+    onset = hear_alarm(processes.piped_daemon(config=webhook(receiver.url)))
+    until(lambda: onset in receiver.taken)
+    until(lambda: any("would lose an alarm" in str(body) for body in receiver.taken))
 
 
 def test_a_lasting_alarm_is_waited_for_and_repeated(processes, receiver):
-    daemon = processes.piped_daemon(config=webhook(receiver.url, extra="after_s = 6\nrepeat_s = 1"))
+    daemon = processes.piped_daemon(config=webhook(receiver.url, extra="after_s = 6\nrepeat_s = 3"))
     hear_alarm(daemon)
     while len(receiver.taken) < 3:
         daemon.feed(sounds.pcm(sounds.endless_alarm(4)))
         daemon.watcher.next(type="status")
     lasting = daemon.watcher.all(type="onset", label="smoke_alarm")[1]["id"]
     assert {body["id"] for body in receiver.taken[:3]} == {lasting}
-    first, second, third = (body.get("repeat") for body in receiver.taken[:3])
-    assert first is None and 1 <= second < third  # a repeat is skipped while another waits
+    assert [body.get("repeat") for body in receiver.taken[:3]] == [None, 1, 2]
 
 
 def test_a_deaf_source_is_told_of_and_stops_the_heartbeat(processes, receiver):
@@ -153,7 +188,10 @@ def test_a_deaf_source_is_told_of_and_stops_the_heartbeat(processes, receiver):
             daemon.watcher.next(type="status")
         assert [body["state"] for body in receiver.taken] == ["offline", "listening"]
         until(lambda: len(receiver.taken) == 3)
-        assert time.time() - monitor.requests[-1].arrived > 2
+        beats = len(monitor.requests)
+        for _ in range(3):
+            assert daemon.watcher.next(type="status")["problems"]
+        assert len(monitor.requests) == beats
 
 
 def test_a_replay_alerts_nobody_unless_asked(receiver, tmp_path, alarm_wav):
@@ -242,6 +280,8 @@ def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes,
             ids = [hear_alarm(daemon)["id"] for _ in range(2)]
             until(lambda: len(receiver.taken) >= 2)
             assert sorted(body["id"] for body in receiver.taken) == sorted(ids)
+            daemon.kill()
+            daemon.wait()
         else:
             daemon.feed(sounds.pcm(sounds.endless_alarm(1)))
             assert daemon.wait(PATIENCE_S) == 1
@@ -255,9 +295,12 @@ def test_an_alert_that_can_match_nothing_is_refused(processes, receiver, tmp_pat
     ):
         (path := tmp_path / "config.toml").write_text(text)
         daemon.send_signal(signal.SIGHUP)
-        until(lambda complaint=complaint: re.search(f"old rules stay.*{complaint}", daemon.log()))
+        until(
+            lambda complaint=complaint: re.search(f"old settings stay.*{complaint}", daemon.log())
+        )
         done = run("check", "-", "--config", path, code=2 if "match" in complaint else 1)
         assert complaint in done.stdout + done.stderr
+    daemon.communicate()
     problems = processes.piped_daemon(config=text).watcher.wait(type="status")["problems"]
     assert any("can never be sent" in problem for problem in problems)
 
@@ -297,7 +340,7 @@ def test_an_event_that_reached_only_the_history_before_a_kill_is_sent_once(proce
     config = webhook(receiver.url)
     receiver.status = 503
     daemon = processes.piped_daemon(config=config)
-    (state,) = until(lambda: list(HistorySettings().file.parent.glob("alerts-*.json")))
+    (state,) = until(lambda: list(data_folder().glob("daemons/*/alerts.json")))
     before = state.read_bytes()
     onset = hear_alarm(daemon)
     until(lambda: '"ended"' in run("history", "--format", "jsonl").stdout)

@@ -9,6 +9,8 @@ from streamsed.alerts.quota import Quota
 from streamsed.messages import offset_of
 from testbed.alerting import HUB, PHONE, Home
 
+pytestmark = pytest.mark.usefixtures("half_minute_repeats")
+
 
 def test_three_rooms_and_two_labels_are_one_incident_named_after_the_loudest():
     home = Home(phone=PHONE, hub=HUB)
@@ -109,7 +111,9 @@ def test_repeats_outlast_the_sound_ever_more_slowly_and_one_answer_stops_everyth
     home.wait(200)
     assert home.times(kind="repeat") == [10.75, 20.75, 40.75, 80.75, 160.75]
     assert home.texts("neighbour") == [
-        "Smoke alarm in hall, 00:00: it has stopped, and nobody has answered"
+        "Smoke alarm in hall, 00:00: it has stopped, and nobody has answered\n"
+        "Please contact them, or go and check. If there is smoke or fire, stay outside and call "
+        "the fire service. Then press Acknowledge."
     ]
     assert home.sent["neighbour"][0][1].notice.is_urgent
     home.acknowledge()
@@ -117,7 +121,7 @@ def test_repeats_outlast_the_sound_ever_more_slowly_and_one_answer_stops_everyth
     home.restart()
     home.wait(2000, 5)
     for name in ("phone", "neighbour"):
-        assert home.texts(name)[-1] == "Smoke alarm in hall, 00:00: acknowledged from phone"
+        assert home.texts(name)[-1] == "Smoke alarm in hall, 00:00: acknowledged by phone"
         assert home.kinds(name).count("acknowledged") == 1
     assert not home.sent["brother"] and not home.sent["late"]
 

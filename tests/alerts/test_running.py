@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import streamsed
+from streamsed.config.schema import SwitchState
+from streamsed.daemon.switches import Switches
 from streamsed.detection.settings import gather
 from testbed import sounds
 from testbed.daemons import Scripted, make_daemon, running
@@ -87,13 +89,14 @@ def test_a_source_from_which_nothing_arrives_is_a_problem_though_it_says_nothing
         until(lambda: "no audio arrives" in str(heard.of("daemon")[-1:]))
 
 
-def test_one_alarm_label_that_is_switched_off_is_a_problem(home):
+def test_one_alarm_label_that_is_switched_off_is_a_problem(home, broker, tmp_path):
     def connection(stop):
         while not stop.wait(0.1):
             yield sounds.hiss(0.1)
 
-    daemon, heard = make_daemon(home, hall=Scripted(connection))
-    daemon.control.switch_off("hall", ["co_alarm", "knock"])
+    (path := tmp_path / "c.toml").write_text("mqtt.control = true")
+    daemon, heard = make_daemon(home, config=path, mqtt=broker.url, hall=Scripted(connection))
+    Switches(daemon).change("hall", SwitchState(labels_off=frozenset({"co_alarm", "knock"})))
     with running(daemon):
         problem = "Switched off in hall: carbon monoxide alarm."
         until(lambda: [each for each in heard.of("daemon") if each.problems == [problem]])

@@ -1,36 +1,20 @@
 """A real ntfy server, and receivers in place of the other services."""
 
-import contextlib
 import json
 import subprocess
-import urllib.parse
 
 import pytest
 import soundfile
 
-from streamsed.alerts.notices import Notice
 from streamsed.alerts.outbox import DeliveryError
-from streamsed.alerts.senders.choice import open_senders
-from streamsed.alerts.wording import Letter
-from streamsed.config.schema import AlertSettings
 from streamsed.errors import UsageError
 from testbed import sounds
-from testbed.daemons import onset
+from testbed.alerting import letter, senders
 from testbed.processes import run, until
 from testbed.servers import http_server
 
 ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
 BELL = sounds.pcm(sounds.scene(4, (1, sounds.pulses(1, 700, 2))))
-PUSHOVER = f"pover://{'u' * 30}@{'t' * 30}"
-
-
-def senders(url):
-    return open_senders("phone", AlertSettings(notify=url))
-
-
-def letter(kind="first", urgent=True, text="text"):
-    notice = Notice(kind, onset(), "id", 0, 0, urgent, incident="id")
-    return Letter(notice, "title", text, b"", "", "")
 
 
 def test_three_rooms_and_one_alarm_give_one_notification(processes, ntfy, tmp_path):
@@ -65,18 +49,18 @@ def test_the_button_stops_everything_even_if_pressed_while_the_daemon_is_down(pr
     """
     daemon = processes.piped_daemon(config=config)
     daemon.feed(ALARM)
-    until(lambda: any("nobody has answered" in m["message"] for m in ntfy.messages("mine")))
+    until(lambda: any("nobody has answered" in m.get("message", "") for m in ntfy.messages("mine")))
     daemon.kill()
     daemon.wait()
     (button,) = ntfy.messages("mine")[0]["actions"]
     ntfy.press(button)
     daemon = processes.piped_daemon(config=config)
     for topic in ("mine", "partner"):
-        until(lambda topic=topic: "acknowledged from phone" in ntfy.messages(topic)[-1]["message"])
-    count = len(ntfy.messages("mine"))
+        until(lambda topic=topic: "acknowledged by phone" in ntfy.shown(topic)[-1]["message"])
+    last = ntfy.shown("mine")[-1]
     for _ in range(3):
         assert daemon.watcher.next(type="status")["incidents"] == []
-    assert len(ntfy.messages("mine")) == count and not ntfy.messages("neighbour")
+    assert ntfy.shown("mine")[-1] == last and not ntfy.messages("neighbour")
 
 
 def test_doorbells_leave_room_in_a_servers_quota_for_an_alarm(processes, ntfy):
@@ -144,60 +128,18 @@ def test_a_services_status_and_retry_after_are_read(monkeypatch, header, wait_s)
         request.end_headers()
 
     with http_server(respond) as url, pytest.raises(DeliveryError, match="429") as refusal:
-        senders(url.replace("http", "gotify") + "token")[0].send(letter())
+        senders(url.replace("http", "ntfy") + "topic")[0].send(letter())
     assert min(refusal.value.wait_s, 1e9) == wait_s
 
 
-@contextlib.contextmanager
-def pushover(monkeypatch):
-    from apprise.plugins.pushover import NotifyPushover
-
-    forms = []
-
-    def respond(request):
-        body = request.rfile.read(int(request.headers["Content-Length"])).decode()
-        forms.append({"path": request.path, **dict(urllib.parse.parse_qsl(body))})
-        request.send_response(200)
-        request.end_headers()
-        request.wfile.write(b'{"receipt": "r1"}')
-
-    monkeypatch.setenv("no_proxy", "*")
-    with http_server(respond) as url:
-        monkeypatch.setattr(NotifyPushover, "notify_url", f"{url}1/messages.json")
-        monkeypatch.setattr(NotifyPushover, "request_rate_per_sec", 0)
-        yield forms
-
-
-@pytest.mark.parametrize(
-    ("query", "retry"), [("", "60"), ("&retry=45", "45"), ("&interval=90", "90")]
-)
-def test_pushovers_emergency_is_for_an_alarm_alone_and_an_answer_cancels_it(
-    monkeypatch, query, retry
-):
-    with pushover(monkeypatch) as forms:
-        (sender,) = senders(f"{PUSHOVER}?priority=emergency{query}")
-        for kind, urgent in (
-            ("first", False),
-            ("first", True),
-            ("repeat", True),
-            ("acknowledged", False),
-        ):
-            sender.send(letter(kind, urgent))
-    assert [form.get("priority") for form in forms] == ["0", "2", "1", None, "0"]
-    assert (forms[1]["retry"], forms[3]["path"]) == (retry, "/1/receipts/r1/cancel.json")
-
-
-@pytest.mark.parametrize(
-    ("url", "priority"),
-    [
-        (PUSHOVER, 1),
-        (f"{PUSHOVER}?priority=low", 1),
-        ("gotify://127.0.0.1/token", 10),
-        ("ntfy://127.0.0.1/topic?priority=min", "max"),
-    ],
-)
-def test_each_service_gets_its_own_word_for_urgent(url, priority):
-    assert senders(url)[0]._urgent.priority == priority
+def test_apprise_sends_an_alarm_with_its_services_word_for_urgent(receiver):
+    (sender,) = senders(receiver.url.replace("http", "gotify") + "token?priority=low")
+    for urgent in (True, False):
+        sender.send(letter(urgent=urgent))
+    assert [body["priority"] for body in receiver.taken] == [10, 0]
+    receiver.status = 500
+    with pytest.raises(DeliveryError, match="did not take it"):
+        sender.send(letter())
 
 
 def test_names_stay_text_in_a_service_that_takes_markup(receiver):

@@ -45,7 +45,7 @@ def test_it_catches_an_urgent_alert_that_is_summarised(monkeypatch):
 
     def summarise_all(self, now):
         for notice in self._waiting(self._urgent):
-            notice.is_urgent &= now.steady_s - notice.due_s <= self._max_age_s
+            notice.is_urgent &= now.steady_s - notice.due_s <= self.max_age_s
         summarise(self, now)
 
     monkeypatch.setattr(Outbox, "_summarise", summarise_all)

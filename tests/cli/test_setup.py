@@ -2,68 +2,97 @@ import subprocess
 
 import soundfile
 
-from streamsed.cli.guided.answers import Answers, as_toml
 from streamsed.config.loading import read_config
 from testbed import sounds
 from testbed.processes import PATIENCE_S, STREAMSED, run, until
 
 
-def test_a_newcomer_gets_a_tested_alert_and_a_configuration(processes, pulse, receiver, tmp_path):
+def typed(*steps):
+    return "".join(f"{line}\n" for step in steps for line in step)
+
+
+def test_a_newcomer_gets_tested_alerts_and_a_configuration(
+    processes, pulse, ntfy, receiver, tmp_path
+):
     pulse.start()
+    ntfy.start()
     soundfile.write(tmp_path / "room.wav", sounds.hiss(120), sounds.RATE)
     soundfile.write(tmp_path / "alarm.wav", sounds.endless_alarm(15), sounds.RATE)
     pulse.play(tmp_path / "room.wav")
-    (taken := tmp_path / "taken.toml").write_text("# mine")
-    out, phone = tmp_path / "new.toml", receiver.url.replace("http", "ntfy") + "hunter2"
+    for name in ("systemctl", "loginctl"):  # so that no service of this machine is touched
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@"')
+        (tmp_path / name).chmod(0o755)
+    out, server = tmp_path / "new.toml", f"http://{ntfy.address}"
     setup = processes.start(
-        [*STREAMSED, "setup", "--out", taken],
+        [*STREAMSED, "setup", "--out", out],
         stdin=subprocess.PIPE,
         stdout=None,
-        env=pulse.environment | {"no_proxy": "*"},
+        env=pulse.environment
+        | {"no_proxy": "*", "PATH": f"{tmp_path}:{pulse.environment['PATH']}"},
     )
-    before = ["n", out, "99", "1", "a/b", "Küche", "smok", "Smoke alarm, knock", "y"]
-    after = [
-        "y",
-        "y",
-        "hunter2",
-        "hunter3",
-        "hunter2",
-        "hunter2",
-        "2",
-        "nosuch://hunter2",
-        "2",
-        phone,
-        "",
-        "y",
-        "y",
-        "y",
-    ]
-    after += ["2", phone + "b", "", "y", receiver.url]
-    setup.stdin.write("".join(f"{line}\n" for line in before + after).encode())
+    answers = typed(
+        ["Garden flat"],
+        ["99", "1", "a/b", "Küche", "y", "1", "KÜCHE", "hall", "n"],
+        ["smok", "Smoke alarm, knock", "y"],
+        ["y", "hunter2", "hunter22", "hunter33", "hunter22", "hunter22", "y", "y"],
+        ["y", "Anna", "3", "nosuch://hunter2", "1", server, "", "y", "y"],
+        ["y", "anna", "Mrs Patel", "y", "2", f"{server}/theirs", "", "y", "n"],
+        [receiver.url, "y"],
+    )
+    setup.stdin.write(answers.encode())
     setup.stdin.flush()
     until(lambda: "Sound it" in setup.log(), setup.log)
     pulse.play(tmp_path / "alarm.wav")
     assert setup.wait(PATIENCE_S) == 0, setup.log()
-    assert "Heard: Smoke alarm" in setup.log() and "hunter2" not in setup.log()
-    assert receiver.requests[0].headers["X-Priority"] == "max" and len(receiver.requests) == 3
-    config = read_config(out)
-    assert config.labels == ("smoke_alarm", "knock", "alarm") and list(config.sources) == ["Küche"]
-    assert (config.alerts["phone"].notify, config.heartbeat.url) == (phone, receiver.url)
-    assert config.alerts["phone"].until_acknowledged and "Mute your phone" in setup.log()
-    assert config.alerts["second_person"].unacknowledged_after_s == 120
+    log, config = setup.log(), read_config(out)
+    assert "Heard: Smoke alarm" in log and "hunter2" not in log and "at least 8" in log
+    assert config.labels == ("smoke_alarm", "knock", "alarm") and [*config.sources] == [
+        "Küche",
+        "hall",
+    ]
+    anna, neighbour = config.alerts.values()
+    for topic in (anna.notify.rpartition("/")[2], "theirs"):
+        assert [(m["title"], m["priority"]) for m in ntfy.messages(topic)] == [
+            ("Garden flat: Test", 5)
+        ]
+    assert anna.until_acknowledged and neighbour.notify.endswith("/theirs?upstream=yes")
+    assert (neighbour.name, neighbour.unacknowledged_after_s, neighbour.deaf_after_s) == (
+        "Mrs Patel",
+        120,
+        60,
+    )
+    for step in (
+        "Keep alerting",
+        "Instant delivery",
+        "critical alerts",
+        "upstream-base-url",
+        "mute the",
+    ):
+        assert step in log
+    assert config.heartbeat.url == receiver.url and len(receiver.requests) == 1
     assert config.clips.enabled and out.stat().st_mode & 0o077 == 0
-    assert (config.web.bind, config.web.password) == ("0.0.0.0:8556", "hunter2")
-    assert config.web.url in setup.log() and "\u2588" in setup.log()
-    assert taken.read_text() == "# mine"
+    assert (config.web.bind, config.web.password) == ("0.0.0.0:8556", "hunter22")
+    assert config.web.url in log and "\u2588" in log
+    assert f"systemctl --user enable --now {tmp_path}/streamsed.service" in log
+    assert str(out) in (tmp_path / "streamsed.service").read_text()
 
 
-def test_any_address_stays_text_in_the_configuration(tmp_path):
-    address = 'rtsp://a:${X}"\\\n\x7f\U0001f600@b/'
-    (tmp_path / "c.toml").write_text(as_toml(Answers("home", "a.b", address, ["knock"])))
-    config = read_config(tmp_path / "c.toml")
-    assert config.sources["a.b"].input == address and not config.alerts
+def test_run_again_it_edits(tmp_path):
+    text = (
+        '# mine\nrules.knock.enabled = false\n[sources.hall]\ninput = "rtsp://${UNSET}@a/"\n'
+        '[sources.shed]\ninput = "mic"\n[alerts.phone]\nnotify = "ntfy://${UNSET}"  # secret\n'
+        '[web]\nbind = 8556\npassword = "${UNSET}"\n'
+    )
+    (path := tmp_path / "c.toml").write_text(text)
+    run("setup", "--out", path, input="\n" * 20)
+    assert path.read_text() == text
+    run("setup", "--out", path, input=typed(["Flat", "y", "n", "n", "knock"], [""] * 20))
+    config = read_config(path, ())
+    assert (config.name, [*config.sources], config.labels) == ("Flat", ["hall"], ("knock",))
+    assert "enabled" not in path.read_text()
+    assert '"ntfy://${UNSET}"  # secret' in path.read_text() and "# mine" in path.read_text()
 
 
 def test_stopping_writes_nothing(tmp_path):
     done = run("setup", "--out", tmp_path / "c.toml", input="", code=130)
-    assert "No configuration was written" in done.stderr and not list(tmp_path.iterdir())
+    assert "No configuration was written" in done.stderr and not list(tmp_path.glob("*.toml"))

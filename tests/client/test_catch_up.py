@@ -13,7 +13,6 @@ from streamsed.config.schema import HistorySettings, ZeroMqSettings
 from streamsed.outputs.zeromq.keys import create_keys
 from streamsed.outputs.zeromq.publisher import Publisher
 from streamsed.store.history import History
-from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
 from streamsed.store.queries import read_history
 from testbed import sounds
@@ -27,8 +26,7 @@ ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
 def serving(endpoint, run_id, stored=True, keep_days=1e5, **zeromq):
     """A journal and its publisher, without audio. Yields a function that adds whole events."""
     journal, stop = Journal(run_id), threading.Event()
-    identity = Identity(HistorySettings().file.parent, "hall")
-    history = History(HistorySettings(keep_days=keep_days), journal, identity) if stored else None
+    history = History(HistorySettings(keep_days=keep_days), journal, ["hall"]) if stored else None
     history and history.tick()
     publisher = Publisher(ZeroMqSettings(endpoint, **zeromq), journal=journal)
 
@@ -53,7 +51,6 @@ def serving(endpoint, run_id, stored=True, keep_days=1e5, **zeromq):
         thread.join()
         publisher.close()
         history and history.close()
-        identity.release()
 
 
 def take(events, count):

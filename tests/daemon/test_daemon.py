@@ -12,7 +12,6 @@ from streamsed.audio.conditioning import Loss
 from streamsed.audio.pace import LossDetector, RateMeter, wrong_rate
 from streamsed.audio.sources.base import SourceLostError
 from streamsed.audio.sources.playback import Playback
-from streamsed.config.schema import Adjustment, Selection
 from streamsed.daemon import capture
 from streamsed.daemon import daemon as daemon_module
 from streamsed.detection.frames import Slicer
@@ -143,14 +142,14 @@ def test_a_steadily_wrong_rate_is_named_but_bursts_and_outages_are_not(pace, bur
     assert not advice or re.search(advice, wrong_rate(ratios[-1], 16_000, "rate"))
 
 
-def test_a_layer_of_rules_outlasts_a_reload(home, tmp_path):
+def test_the_flags_outlast_a_reload(home, tmp_path):
     (path := tmp_path / "c.toml").write_text("rules.knock.on = 0.7")
-    sources = {"hall": Scripted(), "yard": Scripted()}
-    control = make_daemon(home, config=path, labels="knock,beep", **sources)[0].control
-    control.set_layer("hall", "test", Selection(rules={"knock": Adjustment(gap_s=9)}))
-    path.write_text("rules.knock.on = 0.8")
-    control.reload()
-    hall, yard = control.rulebooks["hall"].rules, control.rulebooks["yard"].rules
+    daemon, _ = make_daemon(
+        home, config=path, labels="knock,beep", hall=Scripted(), yard=Scripted()
+    )
+    path.write_text("rules.knock.on = 0.8\nsources.hall.rules.knock.gap_s = 9")
+    daemon.reload()
+    hall, yard = daemon.rulebooks["hall"].rules, daemon.rulebooks["yard"].rules
     assert (set(hall), hall["knock"].on, hall["knock"].gap_s) == ({"knock", "beep"}, 0.8, 9)
     assert yard["knock"].on == 0.8 and yard["knock"].gap_s < 9
 
@@ -252,7 +251,7 @@ def test_retries_back_off_and_log_once(home, caplog):
 
     daemon, _ = make_daemon(home, hall=Scripted(*[refused] * 9, waits=False))
     with caplog.at_level(logging.INFO):
-        daemon._sources["hall"].capture.run(Stop())
+        daemon.sources["hall"].capture.run(Stop())
     daemon._dispatcher.close()
     assert waits == [
         0.25,

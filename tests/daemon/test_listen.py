@@ -114,7 +114,7 @@ def test_times_are_right_after_a_suspension(processes, pulse, alarm_wav):
 
     before = clock_origin()
     daemon.send_signal(signal.SIGSTOP)
-    time.sleep(5)
+    time.sleep(5)  # the length of the suspension, and no wait for anything
     daemon.send_signal(signal.SIGCONT)
     pulse.play(alarm_wav)
     daemon.watcher.wait(type="offset", **ALARM)
@@ -163,7 +163,7 @@ def test_sighup_reloads_rules_and_refuses_bad_ones(processes, tmp_path):
     daemon.send_signal(signal.SIGHUP)
     until(
         lambda: (
-            "the old rules stay: unknown label 'smoke_alram'; did you mean 'smoke_alarm'?"
+            "the old settings stay: unknown label 'smoke_alram'; did you mean 'smoke_alarm'?"
             in daemon.log()
         )
     )
@@ -184,10 +184,10 @@ def test_sighup_names_what_needs_a_restart_and_does_not_kill_a_starting_daemon(p
     daemon.send_signal(signal.SIGHUP)
     until(lambda: "reloaded" in daemon.log())
     (tmp_path / "config.toml").write_text(
-        'sensitivity = "low"\nthreads = 2\nmqtt.password = "hunter2"'
+        'sensitivity = "low"\nthreads = 2\nweb.url = "https://hunter2"'
     )
     daemon.send_signal(signal.SIGHUP)
-    until(lambda: "apply the changes to threads, mqtt.password\n" in daemon.log())
+    until(lambda: "apply the changes to threads, web.url\n" in daemon.log())
     assert "hunter2" not in daemon.log()
 
 

@@ -226,7 +226,9 @@ def test_a_broker_is_failing_until_it_passes_our_messages_on(
         while not stop.wait(0.1):
             yield sounds.hiss(0.1)
 
-    output = Mqtt(MqttSettings(broker.url, node="a"), ["hall"], {}, Journal("r"), None, print, True)
+    output = Mqtt(
+        MqttSettings(broker.url, node="a"), ["hall"], dict, Journal("r"), None, print, True
+    )
     daemon, heard = make_daemon(home, output, hall=Scripted(connection))
     cause = {None: "cannot be reached", "read": "does not pass our messages on"}.get(rights)
     with running(daemon):
@@ -308,6 +310,7 @@ def test_credentials_and_tls(processes, broker, tmp_path, certificate):
         daemon = processes.piped_daemon(config=text, env=os.environ | {"SECRET": secret})
         until(lambda daemon=daemon, complaint=complaint: complaint in daemon.log())
         assert "hunter" not in daemon.log() and not client.latest
+        daemon.communicate()
     processes.piped_daemon(config=trusted, env=os.environ | {"SECRET": "hunter2"})
     becomes(client, DAEMON, "online")
 

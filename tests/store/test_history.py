@@ -32,8 +32,12 @@ from testbed.processes import PATIENCE_S, json_lines, run, until
 RELEASED_HISTORY = Path(__file__).parents[1] / "released/be69681/history.sqlite"
 
 
+LIVING = []  # an identity lasts only while it is held
+
+
 def history_of(run, settings):
-    return History(settings, Journal(run), Identity(settings.file.parent, run))
+    LIVING.append(identity := Identity())
+    return History(settings, Journal(run), [identity.record.id])
 
 
 def stored():

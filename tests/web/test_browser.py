@@ -5,8 +5,8 @@ import pytest
 from streamsed.config.schema import ClipSettings
 from streamsed.store.reviews import Reviews
 from testbed import sounds
-from testbed.pages import launch_browser, with_page
-from testbed.processes import LEARNING_PATIENCE_S, PATIENCE_S, until
+from testbed.pages import open_browser, with_page
+from testbed.processes import LEARNING_PATIENCE_S, until
 
 api = pytest.importorskip("playwright.sync_api")
 expect = api.expect
@@ -14,15 +14,8 @@ expect = api.expect
 
 @pytest.fixture
 def page():
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with api.sync_playwright() as playwright:
-        page = launch_browser(playwright).new_page(viewport={"width": 360, "height": 740})
-        page.set_default_timeout(1000 * PATIENCE_S)
-        page.errors, page.asked = [], set()
-        page.on("pageerror", lambda error: page.errors.append(error))
-        page.on("request", lambda request: page.asked.add(request.url.split("/")[2]))
+    with open_browser(360, 740) as page:
         yield page
-        assert not page.errors and len(page.asked - {""}) == 1
 
 
 def test_an_event_appears_plays_and_is_reviewed_by_keyboard(processes, page):

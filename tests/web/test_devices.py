@@ -1,6 +1,5 @@
 """Phones as microphones, and signing out, without a browser."""
 
-import json
 import re
 import threading
 
@@ -10,24 +9,10 @@ import pytest
 from streamsed.audio.sources.base import SourceLostError
 from streamsed.audio.sources.browser import MAX_BROWSERS, Browser, SupersededError, TooFastError
 from testbed import sounds
-from testbed.pages import attach_page, with_page
+from testbed.pages import attach_page, join, send, sign_in, with_page
 from testbed.processes import free_endpoint, run, until
 
 PASSWORD = 'web.password = "hunter2"\n'
-
-
-def sign_in(daemon, agent="Android Chrome"):
-    answer = daemon.ask("/login", {"password": "hunter2"}, User_Agent=agent)
-    return answer.headers["Set-Cookie"].split(";")[0]
-
-
-def join(daemon, room, **headers):
-    return json.loads(daemon.ask("/microphone/join", {"room": room}, **headers).body)["key"]
-
-
-def send(daemon, key, samples, first=0, rate=16_000, run=1):
-    path = f"/microphone/audio?run={run}&rate={rate}&first={first}"
-    return daemon.ask(path, sounds.pcm(samples), Authorization=f"Bearer {key}").status
 
 
 def test_a_phone_is_a_source_that_is_remembered_until_it_is_removed(processes, broker, receiver):
@@ -104,6 +89,8 @@ def test_a_configured_room_waits_for_its_phone_and_needs_the_page(processes, tmp
     daemon.watcher.wait(type="status", source="shed", state="offline")
     send(daemon, join(daemon, "Shed"), sounds.hiss(1))
     assert [*daemon.watcher.wait(type="status", state="listening")["labels"]] == ["knock"]
+    daemon.terminate()
+    daemon.wait()
     arguments = "--config", tmp_path / "config.toml", "--bind", free_endpoint()
     assert "needs the page" in run("listen", *arguments, code=2).stderr
 

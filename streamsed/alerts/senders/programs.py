@@ -7,17 +7,14 @@ import subprocess
 from collections.abc import Sequence
 
 from streamsed.alerts.outbox import DeliveryError
-from streamsed.alerts.senders.base import Sender, failure
+from streamsed.alerts.senders.base import Sender, failure, request
 from streamsed.alerts.wording import Letter
 from streamsed.plumbing import http
 
 
 def call(url: str, json: bytes | None = None) -> None:
     """A POST of `json`, or else a GET."""
-    try:
-        response = http.request(url, json, {"Content-Type": "application/json"} if json else {})
-    except http.NoAnswerError as error:
-        raise DeliveryError(str(error)) from None
+    response = request(url, json, {"Content-Type": "application/json"} if json else {})
     if not response.is_success:
         raise failure(response.status_code, response.headers)
 

@@ -120,13 +120,13 @@ class Microphone:
             except queue.Empty:
                 if (quiet_polls := quiet_polls + 1) == _QUIET_POLLS:
                     raise SourceLostError(
-                        "the microphone sends nothing; check its cable and the sound server"
+                        "the microphone sends nothing; check its cable, or restart the computer"
                     ) from None
                 continue
             quiet_polls = 0
             if block is None:
                 raise SourceLostError(
-                    "the microphone went away; plug it in again, or restart the sound server"
+                    "the microphone went away; plug it in again, or restart the computer"
                 )
             yield block if isinstance(block, Loss) else conditioner.push(block)
 

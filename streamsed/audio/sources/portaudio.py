@@ -25,7 +25,7 @@ def import_sounddevice() -> Any:
         ) from error
     except Exception as error:  # the import also starts PortAudio
         raise SourceLostError(
-            f"PortAudio does not start ({error}); check the sound server"
+            f"the computer's sound does not start ({error}); restart the computer"
         ) from error
     return sounddevice
 
@@ -49,7 +49,7 @@ class PortAudio:
         self, owner: object, action: Callable[[], Result], timeout_s: float = _CALL_TIMEOUT_S
     ) -> Result:
         """Run `action` with a deadline, unless the owner's last call still hangs."""
-        frozen = SourceLostError("the sound system does not answer; restart its server")
+        frozen = SourceLostError("the computer's sound has stopped; restart the computer")
         if owner in self._hung and self._hung[owner].is_alive():
             raise frozen
         future: Future[Result] = Future()

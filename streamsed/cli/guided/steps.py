@@ -1,267 +1,154 @@
-"""The questions, in order. A mistake asks again, and nothing is written before the end."""
+"""The questions, in order. Nothing is written before the end. A file that is there is edited."""
 
 import logging
-import secrets
 import shlex
+import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
 import typer
 
-from streamsed.alerts.senders.choice import open_senders
 from streamsed.alerts.senders.programs import call
-from streamsed.audio.conditioning import level_dbfs
-from streamsed.audio.dead_input import DeadInputDetector
-from streamsed.audio.sources.base import Source, record
-from streamsed.audio.sources.choice import open_source
-from streamsed.audio.sources.microphone import input_devices
-from streamsed.audio.sources.portaudio import import_sounddevice
-from streamsed.cli.guided.answers import Answers, as_toml, page_url
-from streamsed.cli.recording import record_examples
-from streamsed.config.paths import data_folder
-from streamsed.config.schema import AlertSettings, Compute, SourceSettings
-from streamsed.daemon.trial import send_test
-from streamsed.detection.pipeline import open_pipeline
-from streamsed.detection.rulebook import check_labels, resolve
+from streamsed.cli.guided.asking import keeps, secret, until_it_works
+from streamsed.cli.guided.hearing import choose_rooms, choose_sounds
+from streamsed.cli.guided.phones import choose_people
+from streamsed.config.editing import Draft
+from streamsed.config.schema import VERSION
+from streamsed.config.settings_files import read_settings_text
+from streamsed.daemon.unit import service_unit
+from streamsed.detection.settings import settings_of
 from streamsed.errors import StreamsedError, UsageError
-from streamsed.model.folder import load_model
+from streamsed.household.people import checked_name
 from streamsed.plumbing.escaping import printable
-from streamsed.plumbing.files import replace_file
 from streamsed.plumbing.http import check_http_url
-from streamsed.plumbing.names import check_name, split_labels, spoken
-from streamsed.teaching.teach import Home, teach
-from streamsed.units import Floats
-from streamsed.web.address import qr_lines
+from streamsed.store.identity import living_daemons
+from streamsed.web.address import network_host, qr_lines
 
 log = logging.getLogger(__name__)
 
-Answer = TypeVar("Answer")
+SHORTEST_PASSWORD = 8
 
-_LEVEL_S, _TRIAL_S, _EXAMPLE_S = 4, 20, 6
-# (what the user sounds, the labels that count as hearing it)
-_TRIALS = (("alarm", ("smoke_alarm", "co_alarm", "alarm")), ("doorbell", ("doorbell",)))
+_PORT = 8556
+_NEW_FILE = f"""\
+# Written by `streamsed setup`, which you can run again to change it. So can the page at /settings.
+# Its addresses are secrets: keep this file to yourself.
+# `streamsed check --config FILE` tries it, and `streamsed listen --config FILE` runs it.
+version = {VERSION}
+sensitivity = "normal"  # "high" misses less, and "low" raises fewer false alerts
+"""
 
 
-def run_setup(out: Path, model: str) -> None:
-    loaded = load_model(model)
-    answers = Answers(str(loaded.folder.resolve()) if Path(model).is_dir() else model)
+def run_setup(out: Path, model: str | None) -> None:
+    before = read_settings_text(out) if out.exists() else ""
+    draft, is_new = Draft(before if before.strip() else _NEW_FILE), not before.strip()
+    if model:
+        draft.set(["model"], str(Path(model).resolve()) if Path(model).is_dir() else model)
+    settings_of(draft.text, out)  # a mistake in it is named before any question
     try:
-        out = _free_path(out)
         print("streamsed is an extra pair of ears, and no replacement for a certified alarm.")
-        print("\n1. What to listen to")
-        source = _until_it_works(partial(_choose_source, answers))
-        answers.source = _until_it_works(
-            lambda: check_name("source", typer.prompt("Which room is it in?", "home").strip())
+        if not is_new:
+            print(printable(f"This changes {out}. Enter keeps what is there."))
+        print("\n1. This home")
+        until_it_works(partial(_choose_name, draft))
+        print("\n2. Rooms")
+        source = choose_rooms(draft, out, is_new)
+        print("\n3. Sounds")
+        choose_sounds(draft, out, is_new, source)
+        print("\n4. The page")
+        _choose_page(draft)
+        print("\n5. People")
+        choose_people(draft)
+        print("\n6. Keeping it running")
+        until_it_works(partial(_choose_heartbeat, draft))
+        is_running = str(out.resolve()) in [record.config_file for record in living_daemons()]
+        as_service = not is_running and typer.confirm(
+            "Start it now and at every boot, as a service?", False
         )
-        print("\n2. What to listen for")
-        answers.labels = _until_it_works(partial(_choose_labels, answers.model))
-        for sound, labels in _TRIALS:
-            if {*labels} & {*answers.labels}:
-                _until_it_works(partial(_try_sound, sound, labels, source, answers))
-        print("\n3. Clips")
-        print("Clips keep up to 30 s of each event, speech included, on this machine. With them")
-        print("you can look at each event on the review page, and correct mistakes.")
-        answers.clips = typer.confirm("Keep clips?", False)
-        print("\n4. Spare phones and tablets")
-        print("In a browser, they can be microphones for other rooms, and displays for alarms.")
-        if typer.confirm("Open the page to your home network, with a password?", False):
-            answers.password = _until_it_works(_choose_password)
-        print("\n5. Your phone")
-        urgent = bool({*answers.labels} & {*load_model(answers.model).spec.urgent})
-        answers.notify = _until_it_works(partial(_choose_phone, "your", urgent))
-        if not answers.notify:
-            print("Nobody will be told of anything until you add an alert.")
-        elif urgent:
-            _choose_persistence(answers)
-        print("\n6. A heartbeat")
-        print("A dead machine sends no alert. A monitor such as healthchecks.io can tell you, if")
-        print("streamsed fetches its address every minute.")
-        answers.heartbeat = _until_it_works(_choose_heartbeat)
     except typer.Abort:
         print("\nStopped. No configuration was written.", file=sys.stderr)
         raise
+    settings_of(draft.text, out)
     out.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(out, as_toml(answers).encode(), private=True)
-    print(printable(f"Wrote {out}. Start with: streamsed listen --config {shlex.quote(str(out))}"))
-    if answers.password:
-        print(f"Then scan this with a phone, or open {(url := page_url())} on it.")
+    draft.save(out, before)
+    print(printable(f"Wrote {out}."))
+    if is_running:
+        print('streamsed is running. Reload it, or press "Use the file as it is now" at /settings.')
+    elif not (as_service and _start_service(out)):
+        print(printable(f"Start with: streamsed listen --config {shlex.quote(str(out))}"))
+    if url := draft.get("web", "url"):
+        print(printable(f"Scan this with a phone, or open {url} on it."))
         print(*qr_lines(url), sep="\n")
         print("Its browser will warn of the certificate. Go on: the page explains that.")
-    elif answers.clips or answers.has_page:
-        print("The review page is then at http://127.0.0.1:8556")
+    elif bind := draft.get("web", "bind"):
+        print(printable(f"The page is at {bind}, and the settings are under /settings."))
+    if draft.get("alerts"):
+        print("Once it runs, practise with: streamsed drill")
 
 
-def _until_it_works(step: Callable[[], Answer]) -> Answer:
-    while True:
-        try:
-            return step()
-        except StreamsedError as error:
-            log.error("%s", error)
+def _choose_name(draft: Draft) -> None:
+    before = draft.get("name") or ""
+    question = "What should messages call this home, such as Garden flat?"
+    if (typed := typer.prompt(question, before, show_default=bool(before))) != before:
+        draft.set(["name"], checked_name(typed))
 
 
-def _secret(question: str) -> str:
-    """Not echoed, since it may hold a password."""
-    answer = typer.prompt(question, "", show_default=False, hide_input=sys.stdin.isatty())
-    return str(answer).strip()
-
-
-def _free_path(out: Path) -> Path:
-    while out.is_dir() or (out.exists() and not typer.confirm(f"{out} exists. Replace it?", False)):
-        out = Path(typer.prompt("Which file instead?").strip()).expanduser()
-    return out
-
-
-def _choose_source(answers: Answers) -> Source:
-    try:
-        devices = sorted(input_devices(import_sounddevice()), key=lambda each: not each.default)
-    except StreamsedError as error:
-        log.warning("%s", error)
-        devices = []
-    choices = [*(printable(device.name) for device in devices), "A camera or another stream"]
-    for number, choice in enumerate(choices, 1):
-        print(f"  {number}  {choice}")
-    chosen = typer.prompt("Which one?", 1, type=int)
-    if not 1 <= chosen <= len(choices):
-        raise UsageError(f"give a number from 1 to {len(choices)}")
-    if chosen <= len(devices):
-        # A card's number changes between boots.
-        name = devices[chosen - 1].name
-        short = name.partition(" (hw:")[0]
-        answers.address = f"mic:{short if sum(short in d.name for d in devices) == 1 else name}"
+def _choose_page(draft: Draft) -> None:
+    print("In a browser, you can change the settings and look at events. Spare phones can be")
+    print("microphones for other rooms, and tablets can show alarms.")
+    if draft.get("web", "password"):
+        wants_password = not keeps("the page's password")
     else:
-        answers.address = _secret("Its rtsp:// or http:// address (not shown as you type)")
-        if "://" not in answers.address:
-            raise UsageError("give an address such as rtsp://user:password@camera.local/stream")
-    source = open_source("setup", SourceSettings(input=answers.address)).source
-    print("Make some noise, and watch the level.")
-    parts = [_shown(block) for block in record(source, _LEVEL_S)]
-    samples = np.concatenate(parts)
-    print(f"\rThe level was {level_dbfs(samples):.0f} dBFS.".ljust(60))
-    fault = DeadInputDetector(_LEVEL_S - 1).push(samples)
-    if fault and not typer.confirm(f"{fault.capitalize()} Use it all the same?", False):
-        raise StreamsedError("choose another source, or the same one once it is mended")
-    return source
-
-
-def _shown(block: Floats) -> Floats:
-    if sys.stdout.isatty():
-        level = float(level_dbfs(block))
-        bar = "#" * round(np.clip(level + 80, 0, 80) / 2)
-        print(f"\r  [{bar:40}] {level:4.0f} dBFS", end="", flush=True)
-    return block
-
-
-def _choose_labels(model: str) -> list[str]:
-    spec = load_model(model).spec
-    print(f"It knows: {', '.join(spec.names)}.")
-    usual = ", ".join(name for name, traits in spec.traits.items() if traits.prominent)
-    labels = split_labels(typer.prompt("Which should alert you?", usual), spec.names)
-    labels = [label if label in spec.names else label.lower().replace(" ", "_") for label in labels]
-    check_labels(labels or [""], spec.names)
-    if "smoke_alarm" in labels and "alarm" in {*spec.names} - {*labels}:
-        print("Added alarm, which hears the makes that smoke_alarm misses.")
-        labels.append("alarm")
-    return labels
-
-
-def _try_sound(sound: str, labels: tuple[str, ...], source: Source, answers: Answers) -> None:
-    own = f"my_{sound}"
-    while typer.confirm(f"Try your {sound} now?", True):
-        print(f"Sound it, and keep it going until it is heard, or for {_TRIAL_S} s.", flush=True)
-        heard = _listen_for({*labels, own}, source, answers.model)
-        if found := heard & {*labels, own}:
-            print(f"\rHeard: {', '.join(map(spoken, sorted(found)))}.".ljust(60))
-            return
-        instead = f" It was taken for: {', '.join(sorted(heard))}." if heard else ""
-        print(f"\rYour {sound} was not heard.{instead}".ljust(60))
-        if own not in answers.labels and typer.confirm("Teach it, from five examples?", True):
-            _teach(own, labels[-1], source, answers)
-
-
-def _listen_for(labels: set[str], source: Source, model_name: str) -> set[str]:
-    model = load_model(model_name)
-    pipeline, heard = open_pipeline(model, Compute(device="cpu"), resolve(model.spec)), set()
-    for block in record(source, _TRIAL_S):
-        heard |= {change.label for change in pipeline.push(_shown(block)).changes}
-        if heard & labels:
-            break
-    return heard
-
-
-def _teach(name: str, like: str, source: Source, answers: Answers) -> None:
-    """A label of its own leaves the general one as it is, and is as urgent."""
-    model, out = load_model(answers.model), data_folder() / "models" / secrets.token_hex(4)
-    room_tone, examples = record_examples(name, model, source, _EXAMPLE_S)
-    print("Learning it. This takes some seconds.", flush=True)
-    teach(model, name, examples, [], out, Home(room_tone), model.spec.traits.get(like))
-    answers.model = str(out)
-    answers.labels.append(name)
-
-
-def _choose_persistence(answers: Answers) -> None:
-    """ntfy has a button for the answer. Other services need the review page."""
-    if not answers.notify.lower().startswith("ntfy"):
-        print(
-            "With this service, you acknowledge an alarm on the review page or in Home Assistant."
-        )
-        if not answers.password:
-            print("docs/devices.md says how to reach the page from a phone.")
-        answers.has_page = True
-    else:
-        print("An alarm's notification has a button with which to acknowledge it.")
-    answers.until_acknowledged = typer.confirm(
-        "Repeat an alarm until someone does so?", bool(answers.password) or not answers.has_page
-    )
-    if typer.confirm("Alert a second person if nobody has after two minutes?", False):
-        answers.second_person = _until_it_works(partial(_choose_phone, "their", True))
-
-
-def _choose_phone(whose: str, urgent: bool) -> str:
-    print("  1  The ntfy app, through the public server ntfy.sh")
-    print("  2  Another service, by its Apprise URL (Pushover, Telegram, email, your own ntfy)")
-    print("  3  None for now")
-    match typer.prompt("Which one?", type=int):
-        case 1:
-            topic = f"streamsed-{secrets.token_hex(8)}"
-            url = f"ntfys://ntfy.sh/{topic}"
-            print(f"Install ntfy on {whose} phone, and subscribe to the topic {topic}")
-        case 2:
-            url = _secret("Its URL (not shown as you type)")
-        case 3:
-            return ""
-        case _:
-            raise UsageError("give 1, 2 or 3")
-    open_senders("phone", alert := AlertSettings(notify=url))
-    if urgent:
-        print(f"An alarm must get through at night. Mute {whose} phone, switch Do Not Disturb on,")
-        print("and lock it.")
-    typer.prompt("Press Enter to send a test", "", show_default=False)
-    while True:
-        send_test("phone", alert, None, urgent)
-        noticed = "vibrate, flash or ring, though muted" if urgent else "show it"
-        if typer.confirm(f"A test was sent. Did {whose} phone {noticed}?", True):
-            return url
-        print(
-            "Allow the app's notifications, and let its highest priority override Do Not Disturb."
-        )
-        print("On an iPhone, ntfy cannot pass the mute switch; Pushover's critical alerts can.")
-        if not typer.confirm("Send another?", True):
-            raise StreamsedError("choose another service, or none for now")
+        wants_password = typer.confirm("Serve the page, with a password?", True)
+    if wants_password:
+        draft.set(["web", "password"], until_it_works(_choose_password), is_secret=True)
+        draft.set(["web", "bind"], draft.get("web", "bind") or f"127.0.0.1:{_PORT}")
+    host, _, port = str(draft.get("web", "bind") or "").rpartition(":")
+    is_local = host in ("", "127.0.0.1", "localhost") and not draft.get("web", "url")
+    may_open = is_local and port and draft.get("web", "password")
+    if may_open and typer.confirm("Open it to your home network, for phones and tablets?", False):
+        draft.set(["web", "bind"], f"0.0.0.0:{port}")
+        draft.set(["web", "url"], f"https://{network_host()}:{port}")
+    print("Clips keep up to 30 s of each event, speech included, on this machine. With them")
+    print("you can listen to each event on the page, and correct mistakes.")
+    kept = bool(draft.get("clips", "enabled"))
+    if typer.confirm("Keep clips?", kept) != kept:
+        draft.set(["clips", "enabled"], not kept)
 
 
 def _choose_password() -> str:
-    password = _secret("The page's password (not shown as you type)")
-    if not password or password != _secret("The same again"):
-        raise UsageError("the two differ, or are empty; type them again")
+    if len(password := secret("The page's password")) < SHORTEST_PASSWORD:
+        raise UsageError(
+            f"it guards who is told of a fire, so it needs at least {SHORTEST_PASSWORD} characters"
+        )
+    if password != secret("The same again"):
+        raise UsageError("the two differ; type them again")
     return password
 
 
-def _choose_heartbeat() -> str:
-    if url := _secret("Its address (not shown as you type), or Enter for none"):
+def _choose_heartbeat(draft: Draft) -> None:
+    if draft.get("heartbeat", "url") and keeps("the heartbeat"):
+        return
+    print("A dead machine sends no alert. A monitor such as healthchecks.io can tell you, if")
+    print("streamsed fetches its address every minute: a heartbeat.")
+    if url := secret("Its address, or Enter for none"):
         call(check_http_url("the heartbeat", url))
         print("The monitor took it.")
-    return url
+    draft.set(["heartbeat", "url"], url or None, is_secret=True)
+
+
+def _start_service(config: Path) -> bool:
+    unit = config.absolute().with_name("streamsed.service")
+    try:
+        if not unit.exists():
+            unit.write_text(service_unit(config, is_system=False))
+        for command in (
+            ["systemctl", "--user", "enable", "--now", str(unit)],
+            ["loginctl", "enable-linger"],
+        ):
+            subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError, StreamsedError) as error:
+        log.error("the service is not set up (%s); see docs/service.md", str(error).rstrip("."))
+        return False
+    print("It is running, and will start at every boot.")
+    return True

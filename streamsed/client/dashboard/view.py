@@ -70,7 +70,9 @@ def _incident_line(incident: Incident, width: int) -> Segment:
     elif incident.urgent:
         facts.append("not acknowledged")
     is_pressing = incident.urgent and not (incident.acknowledged_by or incident.snoozed)
-    what = sound_in_rooms(incident.label, incident.sources)
+    what = (
+        "Test: alarm drill" if incident.drill else sound_in_rooms(incident.label, incident.sources)
+    )
     text = f" {clock_time(incident.onset_time)}  {what}: {', '.join(facts)}"
     return cell(
         text, width, WARNING if is_pressing else Style(bold=True, bgcolor="grey23", color="white")

@@ -1,7 +1,7 @@
 """The entities of a whole daemon: its open incident, the button that answers it, its health."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -17,7 +17,11 @@ _NONE = {"id": None, "question": None, "state": None, "stage": None, "urgent": F
 
 class DaemonEntities:
     def __init__(
-        self, root: str, node: str, discovery_prefix: str, traits: Mapping[str, Traits]
+        self,
+        root: str,
+        node: str,
+        discovery_prefix: str,
+        traits: Callable[[], Mapping[str, Traits]],
     ) -> None:
         self._traits = traits
         self._root, self._node, self._prefix = root, node, discovery_prefix
@@ -28,7 +32,8 @@ class DaemonEntities:
         self._problems: list[str] = []
 
     def push(self, overview: Overview) -> None:
-        unanswered = (each for each in overview.incidents if each.acknowledged_by is None)
+        real = (each for each in overview.incidents if not each.drill)
+        unanswered = (each for each in real if each.acknowledged_by is None)
         self._incident_shown, self._problems = next(unanswered, None), overview.problems
 
     def pressed(self, payload: str) -> str:
@@ -43,10 +48,10 @@ class DaemonEntities:
         attributes: dict[str, Any] = _NONE
         if incident := self._incident_shown:
             attributes = msgspec.to_builtins(incident)
-            title = self._traits.get(incident.label, Traits()).title or incident.label
+            title = self._traits().get(incident.label, Traits()).title or incident.label
             attributes["text"] = sound_in_rooms(title, incident.sources)
             attributes["stage"] = incident.state  # Home Assistant drops an attribute of that name
-            for name in ("type", "v", "run", "seq", "time", "late"):
+            for name in ("type", "v", "run", "seq", "time", "late", "drill"):
                 del attributes[name]
         return {
             f"{self._incident}/attributes": json.dumps(attributes),

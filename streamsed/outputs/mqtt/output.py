@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from streamsed.config.schema import MqttSettings
+from streamsed.config.schema import MqttSettings, SwitchState
 from streamsed.messages import Edge, Offset, Onset, Overview, Status
 from streamsed.model.folder import Traits
 from streamsed.outputs.mqtt.connection import MqttConnection, Received
 from streamsed.outputs.mqtt.events import EventSender, details
 from streamsed.outputs.mqtt.incident import DaemonEntities
-from streamsed.outputs.mqtt.topics import SourceTopics, SwitchState, device_prefix, slug
+from streamsed.outputs.mqtt.topics import SourceTopics, device_prefix, slug
 from streamsed.plumbing.logs import RateLimitedLog
 from streamsed.plumbing.output import Failure, Item, Output, Removed
 from streamsed.store.journal import Journal
@@ -40,7 +40,7 @@ class Mqtt(Output):
         self,
         settings: MqttSettings,
         sources: list[str],
-        traits: Mapping[str, Traits],
+        traits: Callable[[], Mapping[str, Traits]],
         journal: Journal,
         switches: Switchboard | None,
         acknowledge: Callable[[str, str], object],
@@ -69,9 +69,13 @@ class Mqtt(Output):
         for topic, config in self._own.discovery(settings.control).items():
             self._retained[topic] = json.dumps(config)
         self._retained |= self._own.states()
-        self._events = EventSender(self._connection, journal, self._event_topics)
+        self._journal = journal
         # Its birth topic is a setting of its own, which a changed prefix leaves as it was.
         self._birth_topics = {"homeassistant/status", f"{prefix}/status"}
+
+    def start(self) -> None:
+        self._events = EventSender(self._connection, self._journal, self._event_topics)
+        prefix = self._settings.discovery_prefix
         self._connection.start(
             self._availability, [*self._birth_topics, f"{prefix}/+/+/+/config", f"{self._root}/#"]
         )
@@ -200,7 +204,7 @@ class Mqtt(Output):
     def _describe(self, status: Status, topics: SourceTopics) -> None:
         labels, old_topics = self._entities.get(status.source, (None, set()))
         if labels != list(status.labels):
-            described = {name: self._traits.get(name, Traits()) for name in status.labels}
+            described = {name: self._traits().get(name, Traits()) for name in status.labels}
             configs = topics.discovery(
                 described, self._settings.level_interval_s > 0, self._switches is not None
             )

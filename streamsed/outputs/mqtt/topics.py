@@ -8,18 +8,10 @@ from typing import Any, get_args
 import msgspec
 
 import streamsed
-from streamsed.config.schema import SENSITIVITIES, Sensitivity
+from streamsed.config.schema import SENSITIVITIES, SwitchState
 from streamsed.messages import State
 from streamsed.model.folder import Traits
 from streamsed.plumbing.names import spoken
-
-
-class SwitchState(msgspec.Struct, frozen=True):
-    """Of one source."""
-
-    listening: bool = True
-    labels_off: frozenset[str] = frozenset()
-    sensitivity: Sensitivity | None = None
 
 
 def slug(name: str) -> str:

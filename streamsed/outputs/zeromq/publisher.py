@@ -1,11 +1,13 @@
 """The ZeroMQ publisher."""
 
+import contextlib
 import errno
 import logging
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import zmq
@@ -32,9 +34,18 @@ _LINGER_MS = 300  # enough for the last offsets; a stalled subscriber must not b
 
 
 def is_local(endpoint: str) -> bool:
-    scheme, _, address = endpoint.partition("://")
-    host = address.rpartition(":")[0].strip("[]")
-    return scheme != "tcp" or host == "lo" or is_loopback(host)
+    host = _host_of(endpoint)
+    return not endpoint.startswith("tcp://") or host == "lo" or is_loopback(host)
+
+
+def _host_of(endpoint: str) -> str:
+    return endpoint.partition("://")[2].rpartition(":")[0].strip("[]")
+
+
+class Drills(Protocol):
+    def begin_drill(self, ticked: Sequence[str] | None) -> None: ...
+
+    def stop_drill(self) -> None: ...
 
 
 class Publisher(Output):
@@ -66,6 +77,8 @@ class Publisher(Output):
         self._ipc_lock: FileLock | None = None
         self._authenticator: Any = None
         self.subscribed = threading.Event()
+        self.drills: Drills | None = None
+        self._run, self._drill_request = journal.run if journal else "", b""
         try:
             if settings.secret_key and settings.allowed_keys:
                 self._secure(
@@ -112,9 +125,29 @@ class Publisher(Output):
         for _ in range(_MAX_SUBSCRIPTIONS):
             if not self._socket.poll(0):
                 return
-            request = self._socket.recv()
-            if request[:1] in (b"\x00", b"\x01"):
+            frame = self._socket.recv(copy=False)
+            request = frame.bytes
+            if request[1:].startswith(f"drill/{self._run}/".encode()):
+                self._take_drill_request(frame)
+            elif request[:1] in (b"\x00", b"\x01"):
                 self._take_subscription(request[1:], added=bool(request[0]))
+
+    def _take_drill_request(self, frame: zmq.Frame) -> None:
+        """A drill rings people's phones, so only this machine may ask. It ends with its asker."""
+        is_added, topic = bool(frame.bytes[0]), frame.bytes[1:]
+        if self.drills and is_added and topic != self._drill_request and self._is_own(frame):
+            self._drill_request = topic
+            self._socket.setsockopt(zmq.SUBSCRIBE, topic)  # or its end would not be reported
+            with contextlib.suppress(UsageError):  # the asker sees the real alarm too
+                self.drills.begin_drill(None if topic.endswith(b"/everyone/") else ())
+        elif self.drills and not is_added and topic == self._drill_request:
+            self.drills.stop_drill()
+
+    def _is_own(self, frame: zmq.Frame) -> bool:
+        if is_local(self.endpoint):
+            return True
+        peer = str(frame.get("Peer-Address")).removeprefix("::ffff:")
+        return is_loopback(peer) or peer == _host_of(self.endpoint)
 
     def _take_subscription(self, prefix: bytes, added: bool) -> None:
         for topic in [prefix] if prefix else _EVERYTHING:

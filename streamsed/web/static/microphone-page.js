@@ -1,30 +1,27 @@
 // The page at /microphone: it asks for the room once, and then shows that it listens.
 
-import { explain, keepAwake, listen, openMicrophone, saveMicrophone, savedMicrophone } from "./microphone.js";
+import { explain, keepAwake, listen, microphoneRoom, notes, openMicrophone } from "./microphone.js";
 
 const TYPED = "streamsed-room";
 const PROCESSED = "This browser filters its microphone, which can hide an alarm. Try another browser, and test your alarm.";
 
 const [name, state, joining, running, level] = ["name", "state", "joining", "running", "level"].map((id) => document.getElementById(id));
-const notes = { screen: "", processing: "" };
+const note = notes(document.getElementById("notes"));
+const needTap = notes(document.getElementById("tap"));
 
-function note(kind, text) {
-  notes[kind] = text;
-  document.getElementById("notes").textContent = Object.values(notes).join(" ");
-}
-
-function showState(text, works) {
+function showState(text, works, room = null) {
   if (state.textContent !== text) state.textContent = text;
-  state.className = works ? "listening" : "failing";
+  if (room && name.textContent !== room) name.textContent = room;
+  state.className = works ? "listening" : text === "Starting." ? "paused" : "failing";
 }
 
-async function run(stream = null) {
-  name.textContent = savedMicrophone().room;
+async function run(room, stream = null) {
   [joining.hidden, running.hidden] = [true, false];
-  showState("Starting.", true);
+  showState("Starting.", false, room);
   const onLevel = (dbfs) => (level.value = dbfs);
-  await listen({ onState: showState, onLevel, onProcessing: (isOn) => note("processing", isOn ? PROCESSED : "") }, stream);
-  [joining.hidden, running.hidden] = [Boolean(savedMicrophone()), true];
+  const onProcessing = (isOn) => note("processing", isOn ? PROCESSED : "");
+  await listen({ onState: showState, onTap: (text) => needTap("microphone", text), onLevel, onProcessing }, stream);
+  [joining.hidden, running.hidden] = [false, true];
 }
 
 // The microphone comes first, so that a refusal leaves no deaf room behind.
@@ -38,8 +35,7 @@ async function join() {
   }
   const response = await fetch("/microphone/join", { method: "POST", body: new URLSearchParams(new FormData(joining)) }).catch(() => null);
   if (response?.ok) {
-    saveMicrophone(await response.json());
-    await run(stream);
+    await run((await response.json()).room, stream);
     return;
   }
   stream.getTracks().forEach((track) => track.stop());
@@ -60,7 +56,6 @@ joining.addEventListener("submit", async (event) => {
   button.disabled = false;
 });
 
-keepAwake((text) => note("screen", text));
+keepAwake((text) => needTap("screen", joining.hidden ? text : ""), (text) => note("screen", text));
 joining.elements.room.value = sessionStorage.getItem(TYPED) ?? "";
-if (savedMicrophone()) run();
-else joining.hidden = false;
+microphoneRoom().then((room) => (room ? run(room) : (joining.hidden = false)));

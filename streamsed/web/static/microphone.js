@@ -1,29 +1,57 @@
 // Sends this device's microphone to the daemon, and starts again whenever it stops.
 // It uses POST, since iOS refuses a WebSocket to a certificate that was accepted by hand.
 
-const STORED = "streamsed-microphone";
+const EARLIER_KEY = "streamsed-microphone"; // where release 0.3 kept it. It is a cookie now.
 const BACKLOG_S = 5;
 const TIMEOUT_MS = 2500;
 const RETRY_MS = 500;
 const STUCK_MS = 2000;
+const SILENT = "streamsed cannot hear through this microphone. Is it muted or covered?";
 // Each of these fades a steady alarm tone away within seconds.
 const PROCESSING = ["echoCancellation", "noiseSuppression", "autoGainControl"];
 
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-export const savedMicrophone = () => JSON.parse(localStorage.getItem(STORED));
-export const saveMicrophone = (joined) => localStorage.setItem(STORED, JSON.stringify(joined));
+// Returns a function that sets one kind of note. The element shows them all, each text once.
+export function notes(element) {
+  const texts = {};
+  return (kind, text) => {
+    texts[kind] = text;
+    const joined = [...new Set(Object.values(texts))].filter(Boolean).join(" ");
+    if (element.textContent !== joined) element.textContent = joined;
+    element.hidden = !joined;
+  };
+}
 
-export function keepAwake(onNote) {
+// Null if this device is no microphone.
+export async function microphoneRoom() {
+  for (;;) {
+    const earlier = JSON.parse(localStorage.getItem(EARLIER_KEY));
+    try {
+      const response = await fetch("/microphone/room", { headers: earlier ? { Authorization: `Bearer ${earlier.key}` } : {} });
+      const room = await response.json();
+      localStorage.removeItem(EARLIER_KEY);
+      if (room || !earlier) return room;
+    } catch {
+      await pause(4 * RETRY_MS);
+    }
+  }
+}
+
+// An iPhone grants the lock only after a tap on this very page, and again whenever it was hidden.
+export function keepAwake(onTap, onNote) {
   let lock = null;
-  async function hold() {
+  let isRefused = !navigator.wakeLock;
+  async function hold(event) {
     if (document.hidden || (lock && !lock.released)) return;
     try {
       lock = await navigator.wakeLock.request("screen");
-      onNote("");
+      isRefused = false;
     } catch {
-      onNote("This browser cannot keep the screen on. Set the screen never to lock.");
+      isRefused ||= event?.type === "click";
     }
+    onTap(isRefused || (lock && !lock.released) ? "" : "Tap the screen once");
+    onNote(isRefused ? "This browser cannot keep the screen on. Set the screen never to lock." : "");
   }
   hold();
   setInterval(hold, 5000);
@@ -46,8 +74,8 @@ export function explain(error) {
 
 // One start of the microphone, and the samples that the daemon has yet to confirm.
 class Run {
-  constructor(key, rate) {
-    Object.assign(this, { key, rate, id: Date.now(), first: 0, pieces: [], isSending: false });
+  constructor(rate) {
+    Object.assign(this, { rate, id: Date.now(), first: 0, pieces: [], isSending: false });
   }
 
   add(piece) {
@@ -62,35 +90,34 @@ class Run {
     try {
       const response = await fetch(`/microphone/audio?run=${this.id}&rate=${this.rate}&first=${this.first}`, {
         method: "POST",
-        headers: { Authorization: `Bearer ${this.key}` },
         body: new Blob(this.pieces),
         signal: abort.signal,
       });
       while (response.ok && this.first < end) this.first += this.pieces.shift().length;
-      return response.status;
+      return response;
     } catch {
-      return 0;
+      return null;
     } finally {
       clearTimeout(timer);
     }
   }
 }
 
-// Runs until the daemon removes this microphone, or another page takes over.
-export async function listen({ onState, onLevel = () => {}, onProcessing = () => {} }, stream = null) {
-  const { key } = savedMicrophone();
-  let refusal = null;
+// Runs until the daemon removes this microphone. While another page has it, this one stands by.
+export async function listen({ onState, onTap, onLevel = () => {}, onProcessing = () => {} }, stream = null) {
+  let isRemoved = false;
 
   async function flush(run) {
     if (run.isSending) return;
     run.isSending = true;
-    const status = await run.send();
-    if (status === 403 || status === 409) {
-      refusal = status;
-    } else if (status === 204) {
-      onState("Listening.", true);
-    } else {
-      onState("streamsed does not answer. Trying again.", false);
+    const response = await run.send();
+    isRemoved = response?.status === 403;
+    if (response?.status === 204) {
+      const state = response.headers.get("Streamsed-State");
+      const words = { listening: "Listening.", silent: SILENT }[state] ?? "Starting.";
+      onState(words, state === "listening", decodeURIComponent(response.headers.get("Streamsed-Room")));
+    } else if (!isRemoved) {
+      onState(response?.status === 409 ? "Another tab has this microphone." : "streamsed does not answer. Trying again.", false);
       await pause(RETRY_MS);
     }
     run.isSending = false;
@@ -101,27 +128,32 @@ export async function listen({ onState, onLevel = () => {}, onProcessing = () =>
     onProcessing(PROCESSING.some((name) => track.getSettings()[name]));
     await context.audioWorklet.addModule("/static/microphone-worklet.js");
     const node = new AudioWorkletNode(context, "pieces", { channelCount: 1, channelCountMode: "explicit" });
-    const run = new Run(key, context.sampleRate);
+    const run = new Run(context.sampleRate);
     let heardAt = performance.now();
     node.port.onmessage = ({ data: piece }) => {
-      if (track.muted || refusal) return;
+      if (track.muted || isRemoved) return;
       heardAt = performance.now();
+      onTap("");
       onLevel(10 * Math.log10(piece.reduce((sum, sample) => sum + sample * sample, 1) / piece.length / 32768 ** 2));
       run.add(piece);
       flush(run);
     };
     context.createMediaStreamSource(stream).connect(node).connect(context.destination);
-    while (!refusal && track.readyState === "live" && performance.now() - heardAt < STUCK_MS) {
+    while (!isRemoved && track.readyState === "live" && performance.now() - heardAt < STUCK_MS) {
       context.resume();
       await pause(250);
     }
-    if (!refusal) onState("The microphone has stopped. Tap the screen.", false);
+    if (isRemoved) return;
+    onState("The microphone has stopped.", false);
+    onTap("Tap the screen once");
   }
 
-  while (!refusal) {
+  while (!isRemoved) {
     let context = null;
     try {
-      stream = stream ?? (await openMicrophone());
+      const asking = setTimeout(() => onTap("Tap Allow, so that the microphone can listen"), STUCK_MS);
+      stream = stream ?? (await openMicrophone().finally(() => clearTimeout(asking)));
+      clearTimeout(asking);
       context = new (window.AudioContext ?? window.webkitAudioContext)();
       if (context.sampleRate > 96000) {
         context.close();
@@ -131,12 +163,13 @@ export async function listen({ onState, onLevel = () => {}, onProcessing = () =>
       await capture(context);
     } catch (error) {
       onState(explain(error), false);
+      onTap(error.name === "NotAllowedError" ? "Allow the microphone in the browser's settings" : "");
       await pause(4 * RETRY_MS);
     }
     stream?.getTracks().forEach((track) => track.stop());
     context?.close();
     stream = context = null;
   }
-  if (refusal === 403 && savedMicrophone()?.key === key) localStorage.removeItem(STORED);
-  onState(refusal === 403 ? "This microphone has been removed." : "Another tab has taken over this microphone.", false);
+  onTap("");
+  onState("This microphone has been removed.", false);
 }

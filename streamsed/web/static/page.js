@@ -10,6 +10,7 @@ const UNSAVED = "Nothing was saved, since streamsed did not answer. Try it again
 const problem = document.getElementById("problem");
 const news = document.getElementById("news");
 const rendered = new WeakMap(); // each element's HTML as the server sent it
+const isWall = Boolean(document.getElementById("wall"));
 let requests = 0;
 
 function remember(root) {
@@ -31,7 +32,7 @@ function settling(change) {
 }
 
 function isInUse(element) {
-  return element.querySelector("details[open]") || [...element.querySelectorAll("audio")].some((audio) => !audio.paused);
+  return element.matches("[data-edited]") || element.querySelector("details[open]") || [...element.querySelectorAll("audio")].some((audio) => !audio.paused);
 }
 
 function update(old, fresh, acted) {
@@ -78,7 +79,9 @@ async function load(url, options, acted = null) {
 
 function show(response, page, acted, isLatest) {
   // A proxy answers 502 for a daemon that is gone.
-  const isLost = !response || (!acted && response.status >= 500);
+  // The wall takes only a wall for an answer, and never leaves: it may be a microphone too.
+  const hasWall = Boolean(page?.getElementById("wall"));
+  const isLost = !response || (!acted && (response.status >= 500 || (isWall && !hasWall)));
   document.body.classList.toggle("stale", isLost);
   if (isLost) {
     // This one stays until the next try, also when the contact comes back.
@@ -87,9 +90,11 @@ function show(response, page, acted, isLatest) {
     return;
   }
   if (acted || problem.textContent === LOST) problem.textContent = "";
-  if (response.status === 401) {
+  if (acted && (response.ok || response.status === 409)) delete acted.dataset.edited;
+  if (acted && response.ok && "closes" in acted.dataset) acted.closest("details").open = false;
+  if (response.status === 401 && !isWall) {
     location.reload();
-  } else if (!response.ok) {
+  } else if (!response.ok && !hasWall) {
     problem.textContent = (page.getElementById("cause") ?? page.body).textContent;
   } else if (new URL(response.url).pathname !== location.pathname) {
     location.assign(response.url);
@@ -112,6 +117,7 @@ function showMarks(form) {
 }
 
 document.addEventListener("input", ({ target }) => {
+  if (target.form && "revision" in target.form.elements) target.form.dataset.edited = "";
   if (target.type !== "range") return;
   showMarks(target.form);
   const audio = target.closest(".card").querySelector("audio");
@@ -125,7 +131,7 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (sending || (form.dataset.ask && !confirm(form.dataset.ask))) return;
   sending = true;
-  await load(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) }, form);
+  await load(form.getAttribute("action"), { method: "POST", body: new URLSearchParams(new FormData(form)) }, form);
   sending = false;
 });
 
