@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamsed.detection.stages.signals.pulse_groups import PIEZO_HZ, Group
+from streamsed.detection.stages.signals.groups import PIEZO_HZ, Group
 from streamsed.detection.stages.signals.tones import PITCHES_HZ
 from streamsed.detection.tracker import Sustained
 from streamsed.model.folder import BEEP, CO_ALARM, LOW_BATTERY, SMOKE_ALARM

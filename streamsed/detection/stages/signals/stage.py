@@ -5,7 +5,8 @@ from collections import defaultdict
 from streamsed.detection.frames import Cutter, Frames
 from streamsed.detection.stages.base import Scores, Slots
 from streamsed.detection.stages.signals.chains import Chains
-from streamsed.detection.stages.signals.pulse_groups import Group, GroupFinder
+from streamsed.detection.stages.signals.groups import Group
+from streamsed.detection.stages.signals.pulse_groups import GroupFinder
 from streamsed.detection.stages.signals.tones import FRAME_SAMPLES, HOP_SAMPLES, ROW_SAMPLES
 from streamsed.model.features import power_spectra
 from streamsed.model.folder import ALARM, Spec
