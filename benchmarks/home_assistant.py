@@ -1,26 +1,30 @@
-"""The example automations, in the real Home Assistant, with a real broker and a real daemon."""
+"""The blueprints, in the real Home Assistant, with a real broker and a real daemon."""
 
 import argparse
 import json
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 from benchmarks.measuring import scratch_processes
+from streamsed.training.synthesis.demo import demo_scene
 from testbed import sounds
 from testbed.processes import Processes, until
 from testbed.servers import Broker
 
 _CORE = Path(__file__).with_name("home_assistant_core.py")
-_AUTOMATIONS = Path(__file__).parents[1] / "examples" / "home_assistant.yaml"
+_BLUEPRINTS = Path(__file__).parents[1] / "examples" / "blueprints"
 
 
 def try_automations(processes: Processes, python: str) -> None:
     (broker := Broker(processes)).start()
-    config = f'mqtt = {{url = "{broker.url}", node = "downstairs", control = true}}'
+    config = f'mqtt = {{url = "{broker.url}", node = "downstairs", control = true}}\n'
+    config += "rules.scream.enabled = true"  # so that its switch is enabled
     daemon = processes.daemon("listen", "kitchen=-", config=config, stdin=subprocess.PIPE)
     (processes.folder / "configuration.yaml").touch()
-    command = [python, "-P", _CORE, processes.folder, broker.port, _AUTOMATIONS]
+    shutil.copytree(_BLUEPRINTS, processes.folder / "blueprints" / "automation")
+    command = [python, "-P", _CORE, processes.folder, broker.port]
     core = processes.start(command, stdin=subprocess.PIPE, stdout=None, text=True)
 
     def calls(service: str) -> list[dict]:
@@ -38,19 +42,27 @@ def try_automations(processes: Processes, python: str) -> None:
     notification = until(lambda: calls("notify.mobile_app_your_phone"), core.log)[-1]
     print(f"while the television plays, the phone gets: {notification['message']}")
     daemon.watcher.wait(type="offset", label="smoke_alarm")
-    shakes = len(calls("switch.turn_on"))
-    until(lambda: len(calls("switch.turn_on")) > shakes + 1 and calls("light.turn_off"), core.log)
+    shakes = len(calls("fan.turn_on"))
+    until(lambda: len(calls("fan.turn_on")) > shakes + 1 and calls("light.turn_off"), core.log)
     print("the bed shaker and the lights go on after the sound has ended")
     print("action", notification["data"]["actions"][0]["action"], file=core.stdin, flush=True)
     until(lambda: not daemon.watcher.next(type="status")["incidents"], core.log)
     time.sleep(3)
-    shakes = len(calls("switch.turn_on"))
+    shakes = len(calls("fan.turn_on"))
     time.sleep(5)
-    assert shakes == len(calls("switch.turn_on")) == len(calls("switch.turn_off")), core.log()
+    assert shakes == len(calls("fan.turn_on")) == len(calls("fan.turn_off")), core.log()
     print("the notification's button acknowledges it, and the shaker is left off")
     print("state media_player.television off", file=core.stdin, flush=True)
     until(lambda: not paused(), core.log)
     print("the paused labels are back when the television is off")
+    assert calls("notify.mobile_app_your_phone")[-1]["message"] == "clear_notification"
+    daemon.stdin.write(sounds.pcm(demo_scene()[: 6 * sounds.RATE]))
+    daemon.stdin.flush()
+    until(lambda: "Someone is at the door" in core.log(), core.log)
+    until(lambda: daemon.watcher.next(type="status")["problems"])
+    print("trigger tell_of_a_problem", file=core.stdin, flush=True)
+    until(lambda: "Cannot hear kitchen" in core.log(), core.log)
+    print("the phone is told of a doorbell and of a problem")
     print(*(line for line in core.log().splitlines() if not line.startswith("{")), sep="\n")
 
 

@@ -6,23 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamsed.client.subscription import subscribe, subscribe_async
-    from streamsed.detection.detector import Detector, detect
+    from streamsed.detection.detector import Detector, Scores, detect, scores
     from streamsed.detection.pipeline import Event
     from streamsed.errors import StreamsedError
     from streamsed.messages import Offset, Onset
 
-# ONNX Runtime and the model hub's client read these when they are imported, and otherwise report
-# to their makers.
-os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# ONNX Runtime reads this when it is imported, and otherwise reports to its maker.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 __all__ = [
     "Detector",
     "Event",
     "Offset",
     "Onset",
+    "Scores",
     "StreamsedError",
     "detect",
+    "scores",
     "subscribe",
     "subscribe_async",
 ]
@@ -31,6 +32,8 @@ __all__ = [
 _MODULES = {
     "Detector": "detection.detector",
     "detect": "detection.detector",
+    "scores": "detection.detector",
+    "Scores": "detection.detector",
     "Event": "detection.pipeline",
     "StreamsedError": "errors",
     "Offset": "messages",

@@ -4,6 +4,8 @@ import difflib
 import importlib.util
 from collections.abc import Iterable, Sequence
 
+_FEW = 40  # names
+
 
 class StreamsedError(Exception):
     """A failure whose message names the cause and the cure, in one line."""
@@ -18,10 +20,15 @@ def exit_code(error: StreamsedError) -> int:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """Say that `name` does not exist, and offer the nearest name or else all of them."""
+    """Say that `name` does not exist, and offer the nearest names or else all of them."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
-    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    typed = name.lower()
+    nearest = difflib.get_close_matches(typed, choices, n=1 if len(choices) <= _FEW else 3)
+    if len(choices) > _FEW:
+        nearest += [choice for choice in choices if typed in choice and choice not in nearest][:2]
+    advice = f"choose from {some_of(choices, _FEW)}"
+    if nearest:
+        advice = f"did you mean {' or '.join(map(repr, nearest))}?"
     return f"unknown {kind} {name!r}; {advice}"
 
 

@@ -146,7 +146,6 @@ class Status(Envelope, tag="status", kw_only=True, frozen=True):
     incidents: list[Incident]  # the open ones of which this source is the loudest
     snoozed: dict[str, Seconds]  # by label: for how much longer it raises no alert
     may_be_dead: bool = False  # its last seconds were as from a dead input
-    journal: bool = True  # a subscriber can catch up
 
     @property
     def is_audible(self) -> bool:

@@ -139,6 +139,14 @@ class AlertSettings(Settings, frozen=True):
         return bool(self.until_acknowledged) or self.unacknowledged_after_s > 0
 
 
+class TaggerSettings(Settings, frozen=True):
+    file: str
+    # What an ONNX file cannot say of itself.
+    labels_file: str | None = None
+    sample_rate: Annotated[int, Meta(ge=8000, le=96_000)] | None = None
+    window_s: Annotated[float, Meta(ge=0.1, le=10)] | None = None
+
+
 class HeartbeatSettings(Settings, frozen=True):
     url: str | None = None
     interval_s: Positive = 60.0
@@ -220,6 +228,7 @@ class Config(Selection, frozen=True, kw_only=True):
     engine: EngineName | None = None
     threads: Threads = 1
     half_precision: bool = False
+    taggers: dict[str, TaggerSettings] = {}
     sources: dict[str, SourceSettings] = {}
     zeromq: ZeroMqSettings = ZeroMqSettings()
     mqtt: MqttSettings = MqttSettings()

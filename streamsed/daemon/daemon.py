@@ -76,6 +76,7 @@ class Daemon:
             len(given) + len(settings.sources),
             partial(self._requests.put, None),
         )
+        self.checks.append(self._workers.tagging.failures)
         self._changing = threading.RLock()
         self._stopping = self._is_capturing = False
         self._failure: str | None = None
@@ -234,6 +235,7 @@ class Daemon:
             self.start_thread("thread for alerts", self.alerts.run),
             self.start_thread("feature worker", self._workers.extract_features),
             self.start_thread("inference worker", self._workers.infer),
+            self.start_thread("thread for taggers", self._workers.tagging.run),
         ]
         try:
             self._beat()
@@ -281,6 +283,7 @@ class Daemon:
 
     def _beat(self) -> None:
         self._follow_hours()
+        self._workers.tagging.watch()
         self._publish_statuses(sources := list(self.sources.values()))
         for source in filter(MonitoredSource.has_stalled, sources):
             self._workers.mark_ready(source)

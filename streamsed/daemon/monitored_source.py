@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -16,6 +16,7 @@ from streamsed.daemon.health import MOST_LAG_S
 from streamsed.detection.message_builder import MessageBuilder
 from streamsed.detection.pipeline import Pipeline, Update
 from streamsed.detection.scorer import Reading
+from streamsed.detection.tracker import Change
 from streamsed.messages import Offset, Onset, Reason, Scores, State, Status
 from streamsed.model.folder import LOUD
 from streamsed.outputs.dispatch import Dispatcher
@@ -59,6 +60,8 @@ class MonitoredSource:
         self.ended = False
         self.source, self.stop = named.source, threading.Event()
         self._lasted_s: Mapping[str, float] = {}
+        self._tagged_lasted_s: Mapping[str, float] = {}
+        self._tagged_scores: Mapping[str, float] = {}  # the latest
         self._builder = MessageBuilder(named.name, dispatcher.journal.run)
         self._power_sum, self._power_count = 0.0, 0
         self._level_dbfs: float | None = None
@@ -73,11 +76,21 @@ class MonitoredSource:
     def publish(self, update: Update) -> None:
         for reading in update.readings:
             self._publish_scores(reading)
-        for change in update.changes:
+        self._publish_changes(update.changes)
+        self._lasted_s = update.lasted_s
+
+    def publish_tagged(
+        self, changes: Sequence[Change], lasted_s: Mapping[str, float], scores: Mapping[str, float]
+    ) -> None:
+        """From the taggers' thread."""
+        self._publish_changes(changes)
+        self._tagged_lasted_s, self._tagged_scores = lasted_s, scores
+
+    def _publish_changes(self, changes: Sequence[Change]) -> None:
+        for change in changes:
             with self._dispatcher.lock:
                 if not self.ended:
                     self._put(self._builder.build(change, self.ring.clock / SAMPLE_RATE))
-        self._lasted_s = update.lasted_s
 
     @property
     def _urgent(self) -> list[str]:
@@ -117,6 +130,7 @@ class MonitoredSource:
         )
         scores, tags = (
             dict(zip(reading.labels, row[index].astype(float).round(3).tolist(), strict=True))
+            | {**self._tagged_scores}
             for row in (reading.scores, all_tags)
         )
         if LOUD not in self.pipeline.rulebook.rules:
@@ -183,7 +197,11 @@ class MonitoredSource:
             dropped_s=round(dropped / SAMPLE_RATE, 3),
             urgent=self._urgent,
             paused=dict(rulebook.paused),
-            lasted_s={k: s for k, s in self._lasted_s.items() if k in self._builder.active},
+            lasted_s={
+                k: s
+                for k, s in {**self._lasted_s, **self._tagged_lasted_s}.items()
+                if k in self._builder.active
+            },
             problems=overview.problems,
             incidents=[each for each in overview.incidents if each.source == self.name],
             snoozed={

@@ -89,7 +89,12 @@ class Outputs:
             Switches(daemon) if own.control and identity else None,
             daemon.alerts.acknowledge,
             daemon.live,
+            self._page_with_clips,
         )
+
+    def _page_with_clips(self) -> str | None:
+        urls = self._daemon.alerts.context.urls
+        return (urls.public or urls.local) if self.get(Clips.name) else None
 
 
 def node_of(settings: LayeredSettings, identity: Identity | None) -> str:

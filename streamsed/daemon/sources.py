@@ -33,7 +33,7 @@ class Sources:
         if settings.flags.live:
             self._slots += _SPARE_SLOTS + (0 if settings.config.web.bind is None else MAX_BROWSERS)
         engine = open_engine(settings.model, settings.config.compute, self._slots)
-        self.scorer = Scorer(settings.model, engine, self._slots)
+        self.scorer = Scorer(settings.model, engine, self._slots, runs_taggers=False)
         self._free_slots = deque(range(self._slots))
         self._connections: dict[str, SourceSettings] = {}
         self.all: dict[str, MonitoredSource] = {}

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from streamsed.audio.ring import Break
 from streamsed.daemon.monitored_source import MonitoredSource
+from streamsed.daemon.tagging import Tagging
 from streamsed.detection.pipeline import Batch, Pipeline, batched, infer
-from streamsed.units import Floats
+from streamsed.units import SAMPLE_RATE, Floats
 
 _MANY_SOURCES = 6
 _GATHER_S_PER_SOURCE, _LONGEST_GATHER_S = 0.0006, 0.05
@@ -37,7 +38,7 @@ class Workers:
         self, max_slices: int, slice_samples: int, sources: int, on_source_end: Callable[[], None]
     ) -> None:
         self._max_slices, self._slice_samples = max_slices, slice_samples
-        self._on_source_end = on_source_end
+        self.tagging = Tagging(on_source_end)
         # Simple queues and bare locks, which are written in C: a Condition is Python.
         self._ready: queue.SimpleQueue[MonitoredSource | None] = queue.SimpleQueue()
         self._queued: set[MonitoredSource] = set()  # which bounds `_ready`
@@ -57,6 +58,7 @@ class Workers:
     def close(self) -> None:
         self._closed = True
         self._ready.put(None)
+        self.tagging.close()
 
     @property
     def stuck_s(self) -> float:
@@ -83,13 +85,18 @@ class Workers:
             for source, samples, _ in arrivals.values():
                 if samples is not None:
                     source.publish_audio(samples)
-            for job, update in infer(batches):
-                source, _, is_last = arrivals[job.pipeline]
-                source.publish(update)
-                if is_last:
-                    source.ended = True
-                    self._on_source_end()
+            for batch in batches:
+                self._infer(batch, arrivals)
             del self._busy_since["inference"]
+
+    def _infer(self, batch: Batch, arrivals: dict[Pipeline, _Arrival]) -> None:
+        heard = [job.pipeline.heard_samples + job.cut.sample_count for job in batch.jobs]
+        for row, (job, update) in enumerate(infer([batch])):
+            source, _, is_last = arrivals[job.pipeline]
+            source.publish(update)
+            self.tagging.put(source, batch.frames, row, job.end, heard[row] / SAMPLE_RATE)
+            if is_last:
+                self.tagging.end(source)
 
     def _ready_sources(self) -> list[MonitoredSource]:
         """Wait for a round's worth, in order of arrival. Empty once closed."""

@@ -91,7 +91,7 @@ def on_pipelines(
 @contextlib.contextmanager
 def score_file(path: Path, pipeline: Pipeline) -> Iterator[Callable[[Reading], None]]:
     """A row for each slice, as sed_scores_eval reads it. A failure leaves no file."""
-    names, slice_s = pipeline.model.spec.names, pipeline.model.spec.slice_s
+    names, slice_s = pipeline.scored_labels, pipeline.model.spec.slice_s
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("w", encoding="utf-8") as file:

@@ -97,6 +97,14 @@ class Frames:
     # [source, slice, band]: whether it stands over the room's background
     is_new: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
+    def of_source(self, row: int) -> "Frames":
+        """A batch of that one alone, without its features."""
+        own, none = np.s_[row : row + 1], np.empty((1, 0), np.float32)
+        samples, levels_dbfs = self.samples[own], self.levels_dbfs[own]
+        return Frames(
+            samples, none, none, levels_dbfs, none, none, self.starts[own], self.is_new[own]
+        )
+
     @property
     def by_slice(self) -> Floats:
         """The log-mel as [source, slice, frame, band]."""

@@ -78,6 +78,11 @@ class Pipeline:
     def model(self) -> Model:
         return self.scorer.model
 
+    @property
+    def scored_labels(self) -> list[str]:
+        """All of the model's, and `loud` if that is on."""
+        return [label for label in self.labels if label != LOUD or LOUD in self.rulebook.rules]
+
     def push(self, samples: Floats) -> Update:
         update = Update([], [])
         most = max(_SLICES_AT_ONCE, self.scorer.engine.max_slices) * self.scorer.spec.slice_samples
@@ -127,6 +132,8 @@ class Pipeline:
         if rulebook is not self._applied:
             limits = rulebook.loudness if LOUD in rulebook.rules else Limits()
             self.scorer.loudness.set_limits(self.slot, limits)
+            if self.scorer.taggers:
+                self.scorer.taggers.set_labels(self.slot, rulebook.active)
         return rulebook
 
     def _track(
@@ -138,7 +145,9 @@ class Pipeline:
             changes += self._tracker.set_labels(self.labels)
         if new_labels or rulebook is not self._applied:
             self._applied = rulebook
-            changes += self._tracker.set_rules(rulebook.active)
+            elsewhere = {} if scorer.taggers else self.model.taggers
+            rules = {name: rule for name, rule in rulebook.active.items() if name not in elsewhere}
+            changes += self._tracker.set_rules(rules)
         self.heard_samples += job.cut.sample_count
         if frames and scores:
             self._scored_samples += frames.samples.shape[1]
@@ -148,6 +157,7 @@ class Pipeline:
                 scores.values[row],
                 frames.log_mel[row],
                 frames.levels_dbfs[row],
+                scores.embedding[row],
                 scores.recent_outputs[row],
                 scorer.spec,
             )

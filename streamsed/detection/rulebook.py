@@ -35,14 +35,15 @@ def resolve(spec: Spec, *selections: Selection, learnt: Iterable[str] = ()) -> R
     for selection in selections:
         check_labels([*(selection.labels or ()), *selection.rules], [*known, *learnt])
     settings = {name: _merged(name, selections) for name in known}
-    rules = {}
+    rules, named = {}, named_in(*selections)
     for label in spec.labels:
         chosen = settings[label.name]
         if chosen.above_dbfs is not None or chosen.above_floor_db is not None:
             raise UsageError(
                 f"rules.{label.name}: only {LOUD} has a level; set `on` or `sensitivity` instead"
             )
-        if chosen.enabled is not False:
+        is_named = label.evidence != "tagger" or label.name in named
+        if chosen.enabled is not False and is_named:
             rules[label.name] = _adjusted(
                 label.name, label.rules[chosen.sensitivity or "normal"], chosen
             )
@@ -54,6 +55,10 @@ def resolve(spec: Spec, *selections: Selection, learnt: Iterable[str] = ()) -> R
         rules[LOUD] = _adjusted(LOUD, LOUD_RULE, loud)
     hours = {name: spans for name in rules if (spans := settings[name].hours)}
     return Rulebook(rules, _DEFAULT_LIMITS if loudness == Limits() else loudness, hours, {})
+
+
+def named_in(*selections: Selection) -> set[str]:
+    return {name for each in selections for name in (*(each.labels or ()), *each.rules)}
 
 
 def with_urgency(spec: Spec, selection: Selection) -> Spec:
@@ -75,7 +80,7 @@ def with_urgency(spec: Spec, selection: Selection) -> Spec:
 
 
 def check_labels(names: Iterable[str], known: list[str]) -> None:
-    for name in names:
+    for name in sorted(names):
         if name not in known:
             raise UsageError(unknown_name("label", name, known))
 

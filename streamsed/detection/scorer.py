@@ -13,6 +13,7 @@ from streamsed.detection.stages.loudness import Loudness
 from streamsed.detection.stages.network import Network
 from streamsed.detection.stages.recurring import Recurring
 from streamsed.detection.stages.signals.stage import Signals
+from streamsed.detection.stages.taggers import Taggers
 from streamsed.detection.stages.taught import Heads, Tunes
 from streamsed.model.engines.base import Engine
 from streamsed.model.folder import LOUD, SMOKE_ALARM, Model, Spec
@@ -22,17 +23,20 @@ from streamsed.units import Floats
 class Scorer:
     """Any thread may replace `model` by one of the same trunk. That holds from the next step on."""
 
-    def __init__(self, model: Model, engine: Engine, slots: int) -> None:
+    def __init__(self, model: Model, engine: Engine, slots: int, runs_taggers: bool = True) -> None:
+        """A daemon runs its taggers elsewhere."""
         self.model, self.engine, self._slots = model, engine, slots
         self.features, spec = model.log_mel(), model.spec
         self.loudness = Loudness(spec, slots)
+        self.taggers = Taggers(model) if model.taggers and runs_taggers else None
         recurring = [label for label in spec.labels if label.evidence == "recurring"]
         # In this order. A model without alarms has no use for some.
         self.stages: dict[str, Stage | None] = {
             "network": Network(spec, engine, slots),
             "heads": None,
             "tunes": None,
-            "background": Background(spec, slots) if alarm_labels(spec) else None,
+            "background": Background(spec, slots),
+            "taggers": self.taggers,
             "lasting": Lasting(spec, slots) if alarm_labels(spec) else None,
             **{f"recurring {label.name}": Recurring(spec, label, slots) for label in recurring},
             "signals": Signals(spec, slots) if SMOKE_ALARM in spec.names else None,
@@ -75,6 +79,7 @@ class Reading:
     scores: Floats  # [slice, label]
     log_mel: Floats  # [frame, band]
     levels_dbfs: Floats  # [slice]
+    embedding: Floats  # [slice, width]
     _recent_outputs: Floats
     _spec: Spec
 

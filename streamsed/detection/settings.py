@@ -25,10 +25,11 @@ from streamsed.config.schema import (
 )
 from streamsed.config.settings_files import read_settings_text
 from streamsed.detection.pipeline import Pipeline, open_pipeline
-from streamsed.detection.rulebook import Rulebook, check_labels, resolve, with_urgency
+from streamsed.detection.rulebook import Rulebook, check_labels, named_in, resolve, with_urgency
 from streamsed.messages import Pause, with_carbon_monoxide
-from streamsed.model.folder import LOUD, Accuracy, Model, Traits, load_model
+from streamsed.model.folder import CO_ALARM, LOUD, Accuracy, Model, Traits, load_model
 from streamsed.model.learnt import LearntModels
+from streamsed.model.taggers import Tagger, load_taggers, offered_labels, with_taggers
 from streamsed.plumbing.names import split_labels
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,10 @@ log = logging.getLogger(__name__)
 changed = msgspec.structs.replace
 
 # The sections whose secrets a command on files needs.
-_OFFLINE_SECTIONS = ("name", "model", "labels", "timezone", "zeromq", "metrics", "clips")
+_OFFLINE_SECTIONS = ("name", "model", "taggers", "labels", "timezone", "zeromq", "metrics", "clips")
 # A daemon keeps these as they were at its start.
 _FIXED = ("model", "device", "engine", "threads", "half_precision", "zeromq", "history", "web")
+_TAGGERS_ALARMS = {"fire_alarm", "smoke_detector"}
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class LayeredSettings:
     learnt: LearntModels
     stored_model: Model  # the one in use, which may have been learnt
     learnt_labels: Sequence[str]
+    taggers: Sequence[Tagger]
     # The rest is a daemon's.
     switches: Mapping[str, SwitchState] = field(default_factory=dict)  # by source
     phones: Sequence[str] = ()
@@ -118,7 +121,8 @@ class LayeredSettings:
 
     @cached_property
     def model(self) -> Model:
-        return replace(self.stored_model, spec=with_urgency(self.stored_model.spec, self.filed))
+        model = with_taggers(self.stored_model, self.taggers, self.named_labels())
+        return replace(model, spec=with_urgency(model.spec, self.filed))
 
     @cached_property
     def sources(self) -> dict[str, SourceSettings]:
@@ -186,9 +190,9 @@ class LayeredSettings:
 
     def named_labels(self) -> set[str]:
         """Those that the user has asked for by name."""
-        selections = (self.selection, self.config, *self.config.sources.values())
-        named = (name for each in selections for name in (*(each.labels or ()), *each.rules))
-        return set(with_carbon_monoxide(named))
+        return set(
+            with_carbon_monoxide(named_in(self.selection, self.filed, *self.filed.sources.values()))
+        )
 
     @cached_property
     def traits(self) -> dict[str, Traits]:
@@ -224,13 +228,16 @@ class LayeredSettings:
     def with_text(self, text: str) -> "LayeredSettings":
         """As if the file had this. Refuses what is wrong in it."""
         assert self.path
-        settings = replace(self, text=text, filed=self.flags.parse(text, self.path))
+        filed = self.flags.parse(text, self.path)
+        taggers = load_taggers(filed.taggers, self.path.parent, self.taggers)
+        settings = replace(self, text=text, filed=filed, taggers=taggers)
         if "model" in settings.unapplied():
             load_model(settings.filed.model)
         return settings.checked()
 
     def checked(self) -> "LayeredSettings":
         _ = self.config.zone
+        check_labels(self.named_labels() - {CO_ALARM}, self._known_labels)
         self.rulebooks(["", *self.filed.sources], None)
         for wanted in (self.config.clips.labels, *(a.labels for a in self.config.alerts.values())):
             check_labels(wanted or (), self._known_labels)
@@ -238,7 +245,12 @@ class LayeredSettings:
 
     @property
     def _known_labels(self) -> list[str]:
-        return [*self.model.spec.names, *self.learnt_labels, LOUD]
+        return [
+            *self.stored_model.spec.names,
+            *self.learnt_labels,
+            LOUD,
+            *offered_labels(self.stored_model, self.taggers),
+        ]
 
 
 def gather(path: Path | None, **given: Any) -> LayeredSettings:
@@ -256,8 +268,16 @@ def settings_of(text: str, path: Path | None, **given: Any) -> LayeredSettings:
     if in_use is not learnt.base:
         log.info("using the model that was learnt from your reviews, in %s", in_use.folder)
     warn_of_old_network(learnt.base)
-    labels = learnt.state().labels
-    return LayeredSettings(flags, path, text, filed, filed, learnt, in_use, labels).checked()
+    labels, taggers = (
+        learnt.state().labels,
+        load_taggers(filed.taggers, path.parent if path else Path()),
+    )
+    settings = LayeredSettings(
+        flags, path, text, filed, filed, learnt, in_use, labels, taggers
+    ).checked()
+    for label in settings.model.taggers.keys() & _TAGGERS_ALARMS:
+        log.warning("%s is a tagger's label, and no alarm; listen for smoke_alarm and alarm", label)
+    return settings
 
 
 def warn_of_old_network(model: Model) -> None:

@@ -44,7 +44,9 @@ def change_sound(draft: Draft, settings: LayeredSettings, label: str, after: Sou
     def put(setting: str, value: object, usual: object) -> None:
         draft.set(["rules", label, setting], None if value == usual else value)
 
-    if after.is_on != before.is_on:
+    if label in settings.model.taggers:  # it would leave the list with its last rule
+        put("enabled", after.is_on, None)
+    elif after.is_on != before.is_on:
         put(
             "enabled",
             after.is_on,

@@ -2,11 +2,11 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -22,8 +22,11 @@ from streamsed.plumbing.files import replace_file
 from streamsed.plumbing.names import check_name
 from streamsed.units import SAMPLE_RATE, Floats
 
+if TYPE_CHECKING:
+    from streamsed.model.taggers import Tagger
+
 FORMAT = 4  # the rules of its lasting labels are fitted to the network's scores
-_FORMAT_WITH_TUNES, _FORMAT_WITH_TRAITS = 3, 2
+_OLDEST_WRITTEN_FORMAT = 3  # a copy of an older model, which may have been taught a tune
 WINDOW_S = 10
 MAX_LABELS = 1000
 LOUD = "loud"  # the event that fires on level alone
@@ -47,8 +50,8 @@ _MAX_SPEC_BYTES = 4 << 20
 _MAX_FILE_BYTES = 1 << 30
 
 # What raises a label: its sound, the same sound for several seconds, one that comes back, the
-# timing of a standard signal alone, or the notes of a taught tune.
-Evidence = Literal["sound", "lasting", "recurring", "pattern", "tune"]
+# timing of a standard signal alone, the notes of a taught tune, or a tagger.
+Evidence = Literal["sound", "lasting", "recurring", "pattern", "tune", "tagger"]
 
 
 class Traits(msgspec.Struct, frozen=True):
@@ -154,9 +157,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     @property
     def as_stored(self) -> "Spec":
         labels = tuple(label for label in self.labels if label.evidence != "pattern")
-        has_tunes = any(label.evidence == "tune" for label in labels)
-        needed = _FORMAT_WITH_TUNES if has_tunes else _FORMAT_WITH_TRAITS
-        return msgspec.structs.replace(self, format=max(self.format, needed), labels=labels)
+        return msgspec.structs.replace(self, labels=labels)
 
     @property
     def slice_samples(self) -> int:
@@ -177,6 +178,7 @@ class Model:
     spec: Spec
     filters: Floats
     taught: dict[str, np.ndarray]
+    taggers: Mapping[str, "Tagger"] = field(default_factory=dict)  # by the labels that they add
 
     def log_mel(self) -> LogMel:
         return LogMel(self.spec.features, self.filters)
@@ -274,7 +276,9 @@ def write_spec(spec: Spec, folder: Path) -> None:
     """Seal the files that are in `folder`. Until this is done, it does not load as a model."""
     names = [name for name in (WEIGHTS_FILE, GRAPH_FILE, TAUGHT_FILE) if (folder / name).exists()]
     checksums = {name: _sha256(folder / name) for name in names}
-    spec = msgspec.structs.replace(spec.as_stored, sha256=checksums)
+    spec = msgspec.structs.replace(
+        spec.as_stored, format=max(spec.format, _OLDEST_WRITTEN_FORMAT), sha256=checksums
+    )
     replace_file(
         folder / SPEC_FILE, msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n"
     )

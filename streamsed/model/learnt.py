@@ -55,7 +55,9 @@ class LearntModels:
         name = folder.name if folder.parent == shipped_folder("models").resolve() else str(folder)
         self.folder = clips / "learnt" / _digest(name.encode(errors="surrogateescape"))
         self._file = self.folder / "state.json"
-        self._base = _digest(msgspec.json.encode(base.spec.as_stored))
+        # Stored checksums count a model of format 1 as the format 2 that it is read as.
+        stored = msgspec.structs.replace(base.spec.as_stored, format=max(base.spec.format, 2))
+        self._base = _digest(msgspec.json.encode(stored))
 
     def stamp(self) -> int | None:
         """Changes whenever the state does."""

@@ -26,6 +26,7 @@ class Review(Stored, kw_only=True):
     verdict: Verdict
     heard: str | None = None  # the label that was raised
     score: float | None = None
+    tagger_labels: list[str] = []  # which of its two labels are a tagger's, and so teach nothing
     label: str | None = None  # what it truly was, if that has a label
     title: str | None = None  # a new label's name as it was typed
     start_s: float = 0.0  # these two say where in the clip the sound is

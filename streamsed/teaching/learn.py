@@ -21,7 +21,7 @@ from streamsed.errors import StreamsedError, UsageError
 from streamsed.model.folder import LOUD, Model, Traits, load_model
 from streamsed.model.learnt import Learnt, LearntModels, Outcome
 from streamsed.plumbing.names import spoken
-from streamsed.store.reviews import Review, Reviews
+from streamsed.store.reviews import Review, Reviews, Verdict
 from streamsed.teaching.examples import NamedAudio, find_examples
 from streamsed.teaching.guard import WouldDeafenError
 from streamsed.teaching.teach import Home, check_request, teach
@@ -90,6 +90,13 @@ def learn(
 def _clips(reviews: Reviews, base: Model, zone: tzinfo | None) -> Iterator[_Clip]:
     titles = reviews.titles() | base.spec.titles
     for review in reviews.all():
+        if review.tagger_labels:  # a tagger cannot be taught, so only our side of it counts
+            heard, label = (
+                None if each in review.tagger_labels else each
+                for each in (review.heard, review.label)
+            )
+            verdict: Verdict = "wrong" if heard else "missed" if label else "harmless"
+            review = msgspec.structs.replace(review, heard=heard, label=label, verdict=verdict)
         if review.verdict not in ("unnamed", "harmless") and reviews.audio(review.id).exists():
             review = msgspec.structs.replace(review, title=titles.get(review.label or ""))
             try:

@@ -93,7 +93,7 @@ class Actions:
         )
         if verdict == "harmless":  # an answer, whether or not the review can be saved
             self.daemon.alerts.acknowledge(event.id, BY_THE_PAGE)
-        self.timeline.reviews.put(review, entry.audio)
+        self.timeline.reviews.put(self._marked(review), entry.audio)
 
     def undo(self, entry: Entry, _: Form) -> None:
         if entry.event.label:
@@ -171,7 +171,11 @@ class Actions:
         named = msgspec.structs.replace(
             entry.review, verdict="missed", label=label, title=title, start_s=start_s, end_s=end_s
         )
-        self.timeline.reviews.put(named)
+        self.timeline.reviews.put(self._marked(named))
+
+    def _marked(self, review: Review) -> Review:
+        theirs = self.daemon.settings.model.taggers.keys() & {review.heard, review.label}
+        return msgspec.structs.replace(review, tagger_labels=sorted(theirs))
 
     def _label(self, form: Form) -> tuple[str, str | None]:
         """A new name wins over one from the list. "Dog bark" is the known `dog_bark`."""

@@ -1,13 +1,19 @@
+import contextlib
 import json
 import signal
+from unittest import mock
 
 import pytest
 
 from streamsed.alerts.outbox import DeliveryError
+from streamsed.client.subscriber import Subscriber
+from streamsed.config.schema import ZeroMqSettings
 from streamsed.errors import UsageError
+from streamsed.outputs.zeromq import publisher
+from streamsed.store.journal import Journal
 from testbed import sounds
 from testbed.alerting import HUB, PHONE, Home
-from testbed.processes import PATIENCE_S, STREAMSED, run, until
+from testbed.processes import PATIENCE_S, STREAMSED, free_endpoint, run, until
 
 SECOND = PHONE | {"unacknowledged_after_s": 120}
 
@@ -114,3 +120,20 @@ def test_the_command_rings_a_real_phone_and_sets_off_nothing(
     daemon.feed(sounds.pcm(sounds.alarm_scene()))
     daemon.watcher.wait(type="onset", label="smoke_alarm")
     assert "real alarm" in run("drill", daemon.endpoint, code=1).stderr
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_beyond_loopback_only_its_own_machine_can_ask_for_one(monkeypatch, is_own):
+    """Everything here is on loopback, so the publisher is told that it is not."""
+    own = publisher.Publisher(ZeroMqSettings(endpoint := free_endpoint()), journal=Journal("run"))
+    own.drills = mock.Mock()
+    monkeypatch.setattr(publisher, "is_local", lambda _: False)
+    monkeypatch.setattr(publisher, "is_loopback", lambda host: is_own and host == "127.0.0.1")
+    own.endpoint = "tcp://0.0.0.0:5556"
+    topics = ["drill/old_run/a/first/", "drill/run/a/everyone/", "daemon/"]
+    with contextlib.closing(own), contextlib.closing(Subscriber([endpoint], topics[:2])) as asker:
+        until(lambda: own.tick() or own.subscribed.is_set())
+        own.subscribed.clear()
+        asker.request(endpoint, topics[2])
+        until(lambda: own.tick() or own.subscribed.is_set())
+        assert own.drills.begin_drill.call_args_list == ([mock.call(None)] if is_own else [])

@@ -32,7 +32,7 @@ def serving(endpoint, run_id, stored=True, keep_days=1e5, **zeromq):
 
     def serve():
         while not stop.wait(0.01):
-            publisher.send(status(run=run_id, journal=True))
+            publisher.send(status(run=run_id))
             publisher.tick()
 
     def add(*ids, kinds=(onset, offset), age_s=0):

@@ -57,7 +57,8 @@ def test_it_hears_the_demo(detector):
     ]
     found = [event[:2] for event in events(detector, demo_scene())]
     expected.insert(-1, ("beep", expected[-1][1]))  # until the alarm has gone on
-    assert [event for event in found if event[0] != "alarm"] == expected
+    expected.insert(-1, ("alarm", expected[-1][1]))  # which covers any alarm
+    assert found == expected
 
 
 @settings(max_examples=12)

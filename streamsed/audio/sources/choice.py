@@ -70,10 +70,6 @@ def _natural_name(address: str) -> str:
     return address.removeprefix("mic:") or "mic" if address.startswith("mic") else "unnamed"
 
 
-def browser_source(name: str) -> NamedSource:
-    return open_source(name, SourceSettings(input=browser.INPUT))
-
-
 def open_source(
     name: str, settings: SourceSettings, decoders: Decoders | None = None
 ) -> NamedSource:

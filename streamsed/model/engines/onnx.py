@@ -12,19 +12,22 @@ from streamsed.units import Floats
 _OUTPUTS = ["outputs", "embedding", "next_state"]
 
 
+def open_session(graph: str | bytes, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # in case the program imported it before streamsed
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxEngine:
     max_slices = 64  # more are no faster, and take more memory
 
     def __init__(self, model: Model, slots: int, threads: int) -> None:
-        onnxruntime.disable_telemetry_events()  # in case the program imported it before streamsed
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._shape = 2, model.spec.members, model.spec.outputs
         with reading_model(model.folder):
-            graph = str(model.folder / GRAPH_FILE)
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            self._session = open_session(str(model.folder / GRAPH_FILE), threads)
             # A graph has only the inputs that its network reads.
             self._inputs = {node.name: node.shape for node in self._session.get_inputs()}
             self._states = np.zeros((slots, self._inputs.get("state", (0, 1))[1]), np.float32)

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from streamsed.messages import LATE_S, Offset, Onset, unix_time
@@ -14,9 +14,9 @@ _SETTLING_S = 3  # for Home Assistant to subscribe, after it says that it is the
 _MAYBE_MISSED_S = 3600  # how far back it gets events, if it was not seen to leave
 
 
-def details(edge: Onset | Offset) -> dict[str, object]:
-    fields = ("id", "score", "onset_time", "peak_dbfs")
-    return {name: getattr(edge, name) for name in fields}
+def details(edge: Onset | Offset, page: str | None) -> dict[str, object]:
+    fields = {name: getattr(edge, name) for name in ("id", "score", "onset_time", "peak_dbfs")}
+    return fields | ({"link": f"{page}/events/{edge.id}"} if page else {})
 
 
 def _age_s(edge: Onset | Offset) -> float:
@@ -27,10 +27,14 @@ class EventSender:
     """Its place moves when the broker has confirmed a message, and back when one may be lost."""
 
     def __init__(
-        self, connection: MqttConnection, journal: Journal, topics: Mapping[str, str]
+        self,
+        connection: MqttConnection,
+        journal: Journal,
+        topics: Mapping[str, str],
+        page: Callable[[], str | None],
     ) -> None:
         """`topics` are by source."""
-        self._connection, self._topics = connection, topics
+        self._connection, self._topics, self._page = connection, topics, page
         self._reader = Reader(journal, "MQTT")
         # Home Assistant's session is clean, so the broker keeps nothing for it. It says when it
         # comes, but until then nothing tells whether it is there. This is what it may have missed.
@@ -86,6 +90,6 @@ class EventSender:
         if not isinstance(message, Onset) or message.source not in self._topics:
             return True
         late = _age_s(message) > LATE_S
-        payload = {"event_type": message.label, **details(message), "late": late}
+        payload = {"event_type": message.label, **details(message, self._page()), "late": late}
         # Never retained, or it would fire again at every restart.
         return self._connection.publish(self._topics[message.source], json.dumps(payload))

@@ -50,6 +50,7 @@ class DaemonEntities:
             attributes = msgspec.to_builtins(incident)
             title = self._traits().get(incident.label, Traits()).title or incident.label
             attributes["text"] = sound_in_rooms(title, incident.sources)
+            attributes["acknowledge_topic"] = self.acknowledge
             attributes["stage"] = incident.state  # Home Assistant drops an attribute of that name
             for name in ("type", "v", "run", "seq", "time", "late", "drill"):
                 del attributes[name]

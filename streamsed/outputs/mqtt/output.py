@@ -45,12 +45,14 @@ class Mqtt(Output):
         switches: Switchboard | None,
         acknowledge: Callable[[str, str], object],
         live: bool,
+        page: Callable[[], str | None] = lambda: None,
     ) -> None:
+        """`page` gives the address at which events can be heard, if they can."""
         self._settings, self._traits, self._switches = settings, traits, switches
         self._root = f"{settings.topic_prefix}/{slug(settings.node)}"
         self._availability = f"{self._root}/availability"
         prefix = settings.discovery_prefix
-        self._live = live
+        self._live, self._page = live, page
         self._topics: dict[str, SourceTopics] = {}
         self._event_topics: dict[str, str] = {}
         self._level_at: dict[str, float] = {}
@@ -74,7 +76,7 @@ class Mqtt(Output):
         self._birth_topics = {"homeassistant/status", f"{prefix}/status"}
 
     def start(self) -> None:
-        self._events = EventSender(self._connection, self._journal, self._event_topics)
+        self._events = EventSender(self._connection, self._journal, self._event_topics, self._page)
         prefix = self._settings.discovery_prefix
         self._connection.start(
             self._availability, [*self._birth_topics, f"{prefix}/+/+/+/config", f"{self._root}/#"]
@@ -128,7 +130,7 @@ class Mqtt(Output):
         if isinstance(item, Status):
             self._describe(item, topics)
             return
-        attributes = details(item)
+        attributes = details(item, self._page())
         if isinstance(item, Offset):
             attributes |= {"duration_s": round(item.offset - item.onset, 3), "reason": item.reason}
         self._retain(topics.label_attributes(item.label), json.dumps(attributes))
