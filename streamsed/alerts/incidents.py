@@ -208,7 +208,7 @@ class Incidents:
         elif incident.is_urgent and all(_is_long_unheard(part, now_s) for part in incident.parts):
             incident.opened_s = now_s  # whoever answered it did not know that it went on
         if incident.is_urgent and _is_taken_up_anew(incident, onset.source):
-            incident.moves += 1
+            incident.moves, incident.opened_s = incident.moves + 1, now_s
         incident.ended_s, incident.events = None, [*incident.events[-_MAX_EVENTS:], onset.id]
         since_s = max(0.0, began_s - incident.began_s)
         peak_dbfs = SILENCE_DBFS if onset.peak_dbfs is None else onset.peak_dbfs

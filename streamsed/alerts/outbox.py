@@ -18,7 +18,6 @@ FIRST_RETRY_S, LAST_RETRY_S = 1.0, 15.0
 _LONGEST_WAIT_S, _LONGEST_URGENT_WAIT_S = 3600, 60  # whatever Retry-After asks
 _MAX_LESSER, _MAX_URGENT = 200, 2000
 _MAX_URGENT_UNDER_WAY = 16
-_OUTDATED_BY = {"acknowledged": ("repeat", "escalation"), "ended": ("repeat",)}
 
 
 class DeliveryError(StreamsedError):
@@ -47,8 +46,10 @@ class Outbox:
         self.cause = ""  # of the last failure
 
     def add(self, notice: Notice) -> None:
-        outdated = _OUTDATED_BY.get(notice.kind, ())
-        self.drop(lambda other: other.id == notice.id and other.kind in outdated)
+        if notice.kind == "acknowledged":
+            self.drop(
+                lambda other: other.id == notice.id and other.kind in ("repeat", "escalation")
+            )
         if notice.kind == "repeat" and any(
             other.id == notice.id and other.kind in ("first", "escalation", "repeat", "lost")
             for other in self.notices
@@ -125,7 +126,7 @@ class Outbox:
         if any(n.is_urgent and n.kind != "repeat" and not n.was_refused for n in self.notices):
             return []
         # News of an incident must not come before the incident.
-        unsent = {n.id for n in self.notices if n.kind in ("first", "escalation", "lost")}
+        unsent = {n.id for n in self.notices if n.kind in ("first", "escalation", "repeat", "lost")}
         unsent |= {notice.id for notice, _ in self._urgent.under_way}
         waiting = [
             notice

@@ -242,7 +242,10 @@ class Planner:
         if incident.has_stopped or (incident.is_lost and not incident.is_alarm):
             growth = 2 ** min(progress.repeats_since_end + 1, 20)
             interval_s = max(interval_s, min(interval_s * growth, _LONGEST_REPEAT_S)) * persists
-        if not interval_s or progress.sent_s is None or now.steady_s - progress.sent_s < interval_s:
+        if not interval_s or progress.sent_s is None:
+            return False
+        is_heard_again = settings.sends_incidents and incident.opened_s > progress.sent_s
+        if now.steady_s - progress.sent_s < interval_s and not is_heard_again:
             return False
         is_on = self._is_on(incident, parts, now.unix_s)
         return is_on and incident.id not in self._board.incidents.superseded

@@ -21,7 +21,7 @@ from streamsed.model.heads import sigmoid
 from streamsed.model.rules import Rule
 from streamsed.plumbing.files import read_text
 from streamsed.plumbing.names import as_name
-from streamsed.plumbing.tables import heading, read_table
+from streamsed.plumbing.tables import heading, plain, read_table
 from streamsed.units import SAMPLE_RATE, Floats
 
 # These were fitted to YAMNet by benchmarks/taggers.py. Shifts are in windows.
@@ -74,7 +74,7 @@ class Tagger:
 
 
 def label_of(class_name: str) -> str:
-    words = re.sub("['\u2019]", "", class_name.partition(",")[0].lower())
+    words = re.sub("['\u2019]", "", plain(class_name).partition(",")[0].lower())
     return as_name(re.sub(r"[\W_]+", "_", words).strip("_"))
 
 

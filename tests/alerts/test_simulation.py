@@ -17,6 +17,11 @@ def test_every_urgent_sound_reaches_each_alert_or_health_says_why_not():
     assert counts["delivered"] > 1000 and counts["unheard, and health said why"] > 20
 
 
+@pytest.mark.parametrize("seed", [3923, 4095, 5709, 6193, 6278, 7983])
+def test_rare_histories_in_which_an_alarm_is_heard_again_after_a_restart_or_a_switch(seed):
+    assert simulate([seed])["delivered"] > 0
+
+
 @pytest.mark.parametrize("seed", [1866, 2235, 2493, 2724, 3612, 5355, 6036, 7067, 8310, 8845])
 def test_rare_histories_with_two_alarms_in_a_room_or_a_switch_amid_a_sound(seed):
     assert simulate([seed])["delivered"] > 0

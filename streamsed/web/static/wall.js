@@ -64,6 +64,17 @@ document.addEventListener("click", (event) => {
   stayOpen();
 });
 
+let isMicrophone = false;
+async function beMicrophone() {
+  if (!(await microphoneRoom()) || isMicrophone) return;
+  isMicrophone = true;
+  await listen({
+    onState: (text, works, name) => note("microphone", works ? `Microphone in ${name}.` : text),
+    onTap: (text) => needTap("microphone", text),
+  });
+  isMicrophone = false;
+}
+
 function watch() {
   const observer = new MutationObserver(follow);
   observer.observe(wall, { childList: true, subtree: true });
@@ -72,13 +83,8 @@ function watch() {
   follow();
   if (navigator.vibrate) needTap("vibration", "Tap the screen once");
   keepAwake((text) => needTap("screen", text), (text) => note("screen", text));
-  microphoneRoom().then((room) => {
-    if (!room) return;
-    listen({
-      onState: (text, works, name) => note("microphone", works ? `Microphone in ${name}.` : text),
-      onTap: (text) => needTap("microphone", text),
-    });
-  });
+  beMicrophone();
+  dialog.addEventListener("close", beMicrophone); // it may have become one meanwhile
 }
 
 if (window === window.top) watch();
