@@ -2,7 +2,7 @@
 services:
   streamsed:
     build: .
-    hostname: streamsed  # Home Assistant knows the daemon by it
+    hostname: streamsed  # the first MQTT node is made from it
     restart: unless-stopped
     init: true
     read_only: true

@@ -1,6 +1,7 @@
 """HTTP requests, to URLs that may be secrets."""
 
 import asyncio
+import functools
 import ssl
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -28,6 +29,14 @@ def check_http_url(setting: str, url: str) -> str:
     if not url.strip().lower().startswith(("http://", "https://")):
         raise UsageError(f"{setting} must be an HTTP or HTTPS URL")
     return split_url(url.strip()).geturl()
+
+
+@functools.cache
+def prepare() -> None:
+    """Load the client now. That takes 0.15 s, for which the first alarm should not wait."""
+    import httpx2
+
+    httpx2.AsyncClient(verify=tls.system_context(), trust_env=False)  # it connects to nothing
 
 
 def request(

@@ -23,7 +23,11 @@ def test_the_example_shows_the_defaults():
 def test_the_examples_comments_are_valid_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "a"), monkeypatch.setenv("MQTT_PASSWORD", 'b"$')
     monkeypatch.setenv("TOPIC", "t"), monkeypatch.setenv("WEB_PASSWORD", "w")
-    (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", EXAMPLE.read_text()))
+    text = re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", EXAMPLE.read_text())
+    (tmp_path / "all.toml").write_text(text)
+    assert read_config(tmp_path / "all.toml").taggers["birds"].window_s == 3
+    # The taggers' files are other people's, and are not here.
+    (tmp_path / "all.toml").write_text(re.sub(r"(?s)\[taggers\..*?\n\n", "", text))
     config = gather(tmp_path / "all.toml", live=True).config
     assert config.mqtt.password == 'b"$' and "viewer:a@" in config.sources["garden"].input
 

@@ -133,7 +133,7 @@ def test_the_certificate_is_renewed_only_when_it_must_be_and_keeps_its_authority
 @pytest.mark.parametrize("is_upgraded", [False, True])
 def test_no_stored_key_can_vouch_for_another_site(tmp_path, is_upgraded):
     own, now = OwnCertificate(tmp_path / "tls"), datetime.now(UTC)
-    if is_upgraded:  # release 6fe22d0 kept the authority with its key
+    if is_upgraded:  # release 0.3 kept the authority with its key
         earlier, names = _new_authority(now), [x509.DNSName("pi.local")]
         series = _new_series(earlier, names, now)
         own.file.parent.mkdir()

@@ -7,14 +7,16 @@ from streamsed.alerts.senders.programs import Command, Webhook
 from streamsed.alerts.senders.pushover import pushover_senders
 from streamsed.alerts.senders.services import Service
 from streamsed.config.schema import AlertSettings
+from streamsed.plumbing import http
 
 
 def open_senders(name: str, settings: AlertSettings) -> list[Sender]:
     """One for each recipient. Refuses what can never work. `name` stands for the secret URL."""
-    if settings.webhook is not None:
-        return [Webhook(f"the webhook of alert {name}", settings.webhook)]
+    if settings.command is not None:
+        return [Command(settings.command)]
+    http.prepare()
     if settings.notify is None:
-        return [Command(settings.command or ())]
+        return [Webhook(f"the webhook of alert {name}", settings.webhook or "")]
     setting, url = f"alert {name}", split_service_url(settings.notify)
     if url.is_ntfy:
         return [Ntfy(address, url) for address in ntfy_addresses(setting, url)]
