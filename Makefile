@@ -31,6 +31,7 @@ bench: $(DEV)/.installed-dev
 	$(DEV)/bin/python -m benchmarks.simulation
 	$(DEV)/bin/python -m benchmarks.reports
 	$(DEV)/bin/python -m benchmarks.phones
+	$(if $(YAMNET),$(DEV)/bin/python -m benchmarks.taggers --yamnet $(YAMNET))
 
 $(LIGHT)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)

@@ -63,7 +63,7 @@ class DeadInputDetector:
 
 def _cause_of_death(window: Floats) -> str:
     if np.ptp(window) <= 2 * _LAST_BIT:
-        return "it sends digital silence; is it muted, or the wrong input?"
+        return "it sends digital silence; it may be muted, or the wrong input"
     centred = window - window.mean()
     spectrum = np.fft.rfft(centred * _taper(len(window)), norm="ortho")  # in single precision
     edges = [hz * len(window) // SAMPLE_RATE for hz in _BAND_EDGES_HZ]
@@ -73,7 +73,7 @@ def _cause_of_death(window: Floats) -> str:
         if np.partition(power, rank)[rank] > -math.log(1 - _QUANTILE) * _LAST_BIT_POWER:
             return ""
     if centred.std() < _LAST_BIT:
-        return "only its last bit changes; is it muted, or the wrong input?"
+        return "only its last bit changes; it may be muted, or the wrong input"
     return "it sends only a hum, or one buffer over and over; check its cable, and plug it in again"
 
 

@@ -131,7 +131,7 @@ def _load(name: str, settings: TaggerSettings, folder: Path) -> Tagger:
     path = _found(settings.file, folder)
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
-            raise StreamsedError(f"taggers.{name}: {path} is over 1 GB; is it the right file?")
+            raise StreamsedError(f"taggers.{name}: {path} is over 1 GB; check the path")
         content = path.read_bytes()
     except OSError as error:
         raise StreamsedError(

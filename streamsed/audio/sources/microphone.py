@@ -154,7 +154,7 @@ class Microphone:
                 )
             except sounddevice.PortAudioError as error:
                 raise SourceLostError(
-                    f"the microphone does not open ({error.args[0]}); is another program using it?"
+                    f"the microphone does not open ({error.args[0]}); another program may have it"
                 ) from error
             if failed_before:
                 self._portaudio.found_device()
