@@ -1,24 +1,38 @@
 """What every stage must do. A new one is tested by being in the scorer's list."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamsed.audio.ring import Break
-from streamsed.config.schema import Adjustment, Compute, Selection
+from streamsed.config.schema import Adjustment, Compute, Selection, TaggerSettings
 from streamsed.detection.pipeline import Pipeline, batched, infer
 from streamsed.detection.rulebook import resolve
 from streamsed.detection.scorer import Scorer
 from streamsed.model.engines.choice import open_engine
 from streamsed.model.folder import load_model
+from streamsed.model.taggers import load_taggers, with_taggers
 from testbed import sounds
 from testbed.beepers import beeps, every, looped, rest, tone
 from testbed.stage_scenes import busy_scene
+from testbed.tone_tagger import export_tagger
+
+pytest.importorskip("onnx")
 
 RELEASED = Path(__file__).parents[1] / "released"
-# It has a taught kind, a taught tune, and a label that recurs.
-MODEL = load_model(RELEASED / "6fe22d0/model")
+
+
+def model_for_every_stage():
+    """It has a taught kind, a taught tune, a label that recurs, and a tagger."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = TaggerSettings(**export_tagger(Path(folder), {"Whistle": 3200}))
+        taggers = load_taggers({"tones": settings}, Path(folder))
+    return with_taggers(load_model(RELEASED / "6fe22d0/model"), taggers, ["whistle"])
+
+
+MODEL = model_for_every_stage()
 STAGES = list(Scorer(MODEL, open_engine(MODEL, Compute(device="cpu")), 1).stages)
 SCENE = busy_scene()
 
@@ -28,7 +42,8 @@ def pipelines(last_stage=STAGES[-1], count=1, model=MODEL):
     scorer = Scorer(model, open_engine(model, Compute(device="cpu"), count), count)
     for name in STAGES[STAGES.index(last_stage) + 1 :]:
         scorer.stages.pop(name, None)
-    rulebook = resolve(model.spec, Selection(rules={"loud": Adjustment(enabled=True)}))
+    rules = dict.fromkeys(["loud", "whistle"], Adjustment(enabled=True))
+    rulebook = resolve(model.spec, Selection(rules=rules))
     return [Pipeline(scorer, rulebook, slot) for slot in range(count)]
 
 

@@ -21,39 +21,17 @@ from testbed import beepers, sounds
 from testbed.daemons import Scripted, make_daemon, running
 from testbed.pages import with_page
 from testbed.processes import json_lines, run, until
+from testbed.tone_tagger import WINDOW_S, export_tagger
 
 onnx = pytest.importorskip("onnx")
 
 CLASSES = {"Whistle, high": 1500, "Police car (siren)": 1200, "Knock": 1500, "Smoke alarm": 1500}
-RATE, WINDOW_S = 32_000, 1.0
 SCENE = sounds.scene(24, (3, beepers.tone(2, 1500)), (12, sounds.pulses(3)))
 
 
 @pytest.fixture
 def table(tmp_path):
-    """The settings of a tagger that gives logits, for how much of a pitch its window has."""
-    from onnx import TensorProto, helper, numpy_helper
-
-    phases = 2 * np.pi * np.outer(np.arange(RATE * WINDOW_S) / RATE, [*CLASSES.values()])
-    constants = {"cos": np.cos(phases) / 200, "sin": np.sin(phases) / 200, "bias": np.array(6.0)}
-    steps = [("MatMul", "x cos", "a"), ("MatMul", "x sin", "b"), ("Mul", "a a", "aa")]
-    steps += [("Mul", "b b", "bb"), ("Add", "aa bb", "power"), ("Sub", "power bias", "logits")]
-    graph = helper.make_graph(
-        [helper.make_node(kind, inputs.split(), [output]) for kind, inputs, output in steps],
-        "tagger",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, None])],
-        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, len(CLASSES)])],
-        [
-            numpy_helper.from_array(value.astype(np.float32), name)
-            for name, value in constants.items()
-        ],
-    )
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, tmp_path / "tones.onnx")
-    rows = "".join(f'{index},/m/{index},"{name}"\r\n' for index, name in enumerate(CLASSES))
-    (tmp_path / "classes.csv").write_text(f"index,mid,display_name\r\n{rows}", "utf-8-sig")
-    files = {"file": str(tmp_path / "tones.onnx"), "labels_file": str(tmp_path / "classes.csv")}
-    return files | {"sample_rate": RATE, "window_s": WINDOW_S}
+    return export_tagger(tmp_path, CLASSES)
 
 
 def toml(table, more="rules.whistle.enabled = true"):

@@ -12,7 +12,7 @@ from streamsed.model.folder import Model
 from streamsed.model.taggers import Tagger
 from streamsed.units import SAMPLE_RATE, Floats
 
-NEW_BANDS = 3  # over the room's background, for a slice to stand out
+NEW_BANDS = 2  # over the room's background, for a slice to stand out; a whistle has no more
 
 
 @dataclass
