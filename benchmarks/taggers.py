@@ -63,10 +63,8 @@ def hear(settings: LayeredSettings, data: Path, split: str, has_echo: bool) -> l
     """Each clip 10 to 24 dB over an indoor background. Speech and music should raise nothing."""
     recordings = [each for each in read_dataset(data) if each.split == split]
     scenery = [each for each in recordings if each.kind == "room" or each.sound in _INDOORS]
-    palette, rng = (
-        Palette([(each, read_file(each.path)) for each in scenery]),
-        np.random.default_rng(0),
-    )
+    palette = Palette([(each, read_file(each.path)) for each in scenery])
+    rng = np.random.default_rng(0)
     palette.rooms = palette.rooms if has_echo else [np.ones(1, np.float32)]
     by_class = defaultdict(list)
     for each in recordings:

@@ -10,7 +10,7 @@ from streamsed.alerts.notices import Count, HealthNews, Notice, Summary
 from streamsed.config.hours import local_time, spoken_duration
 from streamsed.messages import LATE_S, Drill, Incident, Onset, Status, unix_time
 from streamsed.model.folder import ALARM, CO_ALARM, SMOKE_ALARM
-from streamsed.plumbing.names import sound_in_rooms, spoken
+from streamsed.plumbing.names import DRILL_HEADLINE, sound_in_rooms, spoken
 from streamsed.plumbing.urls import split_url
 
 _MAX_SUMMARY_LINES = 8
@@ -115,7 +115,7 @@ def _test_words(notice: Notice, context: Context) -> tuple[str, str]:
         return "The test is over", f"The test was acknowledged {answerer}. Nothing is wrong."
     if notice.kind == "ended":
         return "The test is over", "The test is over, and nobody answered. Nothing is wrong."
-    return "Test: alarm drill", f"{calming} Press Acknowledge, as you would for a real alarm."
+    return DRILL_HEADLINE, f"{calming} Press Acknowledge, as you would for a real alarm."
 
 
 def _advice(notice: Notice) -> str:

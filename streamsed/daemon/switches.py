@@ -42,9 +42,8 @@ class Switches:
 
     def change(self, source: str, state: SwitchState) -> None:
         with self._daemon.changing() as settings:
-            if state.sensitivity == settings.sensitivity(
-                source
-            ):  # the file's own rules count again
+            if state.sensitivity == settings.sensitivity(source):
+                # The file's own rules count again.
                 state = msgspec.structs.replace(state, sensitivity=None)
             switches = {**settings.switches, source: state}
             self._daemon.apply(replace(settings, switches=switches))

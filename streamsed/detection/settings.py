@@ -268,10 +268,8 @@ def settings_of(text: str, path: Path | None, **given: Any) -> LayeredSettings:
     if in_use is not learnt.base:
         log.info("using the model that was learnt from your reviews, in %s", in_use.folder)
     warn_of_old_network(learnt.base)
-    labels, taggers = (
-        learnt.state().labels,
-        load_taggers(filed.taggers, path.parent if path else Path()),
-    )
+    labels = learnt.state().labels
+    taggers = load_taggers(filed.taggers, path.parent if path else Path())
     settings = LayeredSettings(
         flags, path, text, filed, filed, learnt, in_use, labels, taggers
     ).checked()

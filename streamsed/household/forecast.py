@@ -61,10 +61,8 @@ def _turns(alerts: Sequence[Alert], spec: Spec, label: str, room: str, unix_s: f
     recipients, start = [Recipient(alert, Sender()) for alert in alerts], Now(0.0, unix_s)
     engine = Engine("", {room: ""}, spec, recipients, State(), start)
     engine.push(imagined_onset(label, room, start), start)
-    delays_s, turns = (
-        sorted({0.0, *(alert.delay_s for alert in alerts)}),
-        dict[str, tuple[float, str]](),
-    )
+    delays_s = sorted({0.0, *(alert.delay_s for alert in alerts)})
+    turns = dict[str, tuple[float, str]]()
     for delay_s in delays_s:
         now = Now(delay_s + 0.1, unix_s + delay_s)
         engine.incidents.kept[0].parts[0].lasted_s = now.steady_s

@@ -120,9 +120,8 @@ def change_person(draft: Draft, key: str, before: Person, after: Person) -> None
         if not after.sounds:
             raise UsageError("tick at least one sound, or pause this person")
         # With a list of labels, `true` would repeat every doorbell until it is answered.
-        if draft.get("alerts", key, "until_acknowledged") and not draft.get(
-            "alerts", key, "labels"
-        ):
+        written = draft.get("alerts", key)
+        if written.get("until_acknowledged") and not written.get("labels"):
             put("until_acknowledged", "urgent")
         put("labels", sorted(after.sounds))
     if after.quiet != before.quiet:

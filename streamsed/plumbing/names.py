@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from streamsed.errors import UsageError, some_of
 
 MAX_NAME_LENGTH = 64
+DRILL_HEADLINE = "Test: alarm drill"
 
 _SPOKEN = {"co_alarm": "Carbon monoxide alarm"}
 # After the ASCII: what Catalan, Hebrew, Tibetan, Japanese, Persian and Indic words are spelt with.

@@ -24,10 +24,8 @@ def read_stored(
     all_rows: bool,
 ) -> Findings:
     """With `out`, the events' clips are copied into it."""
-    findings, reviews = (
-        Findings(recorded=list(read_listening(history, *times, sources))),
-        Reviews(clips),
-    )
+    findings = Findings(recorded=list(read_listening(history, *times, sources)))
+    reviews = Reviews(clips)
     verdicts = {} if all_rows else {review.id: review for review in reviews.all()}
     findings.titles = reviews.titles()
     reviewed = {clip.stem for clip in reviews.folder.glob("*.wav")}

@@ -63,11 +63,9 @@ def open_devices(identity: Identity | None, port: int, clips: Path) -> "Devices"
     path = identity.take_over(data_folder() / f"devices-{port}.json", "devices.json")
     stored = read_json_or_new(path, _File)
     if stored.version == 1:
-        stored.version, stored.cookie_name, stored.cookie_key = (
-            2,
-            f"streamsed{port}",
-            earlier.cookie_key,
-        )
+        stored.version = 2
+        stored.cookie_name = f"streamsed{port}"
+        stored.cookie_key = earlier.cookie_key
     stored.cookie_name = stored.cookie_name or f"streamsed-{identity.record.id[:8]}"
     stored.cookie_key = stored.cookie_key or secrets.token_hex()
     with contextlib.suppress(OSError):

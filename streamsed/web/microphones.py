@@ -86,9 +86,8 @@ class Microphones:
 
     async def _audio(self, request: Request) -> Response:
         room = self._devices.name_of(request, "microphones") or ""
-        if (source := self._daemon.sources.get(room)) is None or not isinstance(
-            source.source, Browser
-        ):
+        source = self._daemon.sources.get(room)
+        if source is None or not isinstance(source.source, Browser):
             # A room that is being renamed has its key a moment before it is a source.
             return PlainTextResponse(_REMOVED, 503 if room else 403)
         try:

@@ -64,10 +64,8 @@ class PeoplePages:
 
     def _phone(self, request: Request) -> Response:
         key = request.query_params.get("key", "")
-        alert, subscription = (
-            self._alert(key),
-            people.subscription_of(self._alert(key).notify or ""),
-        )
+        alert = self._alert(key)
+        subscription = people.subscription_of(self._alert(key).notify or "")
         server = subscription.server if subscription else None
         return self._page(
             request,
@@ -174,10 +172,8 @@ class PeoplePages:
 
     def _offered(self, settings: LayeredSettings, alert: AlertSettings) -> list[str]:
         """The sounds that are listened for, the alarms, and any others that it names."""
-        spec, on = (
-            settings.model.spec,
-            {label for book in self._daemon.rulebooks.values() for label in book.rules},
-        )
+        spec = settings.model.spec
+        on = {label for book in self._daemon.rulebooks.values() for label in book.rules}
         labels = {*on, *(alert.labels or ()), *(spec.alarm_kinds.keys() & spec.names)}
         return alarms_first(labels)
 

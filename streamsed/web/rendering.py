@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from streamsed.config.hours import local_time, spoken_duration
 from streamsed.errors import StreamsedError
 from streamsed.messages import Incident, iso_time, unix_time
-from streamsed.plumbing.names import sound_in_rooms, spoken
+from streamsed.plumbing.names import DRILL_HEADLINE, sound_in_rooms, spoken
 from streamsed.store.clips import MISSED_S
 from streamsed.web.actions import ORDINARY_S, Actions, Form
 
@@ -92,7 +92,7 @@ class Renderer:
 
     def _what(self, incident: Incident) -> str:
         if incident.drill:
-            return "Test: alarm drill"
+            return DRILL_HEADLINE
         return sound_in_rooms(self._spoken(incident.label), incident.sources)
 
     def _title(self, label: str) -> str | None:

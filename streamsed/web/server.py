@@ -87,21 +87,17 @@ class Page:
             thread.join(0.3)
 
     def _application(self, daemon: Daemon, learning: Learning) -> ASGIApp:
-        config, kept_in, devices = (
-            daemon.settings.config,
-            daemon.settings.learnt.clips,
-            self.devices,
-        )
+        config = daemon.settings.config
+        kept_in = daemon.settings.learnt.clips
+        devices = self.devices
         history = config.history.file if config.history.enabled and daemon.live else None
         daemon.add_output(timeline := Timeline(history, config.clips.path, Reviews(kept_in)))
         actions = Actions(timeline, daemon, learning)
         renderer = Renderer(actions, not daemon.live and kept_in == config.clips.path)
         password = Password(lambda: daemon.settings.config.web.password or "")
-        microphones, wall, editor = (
-            Microphones(daemon, devices),
-            Wall(daemon, devices, renderer),
-            Editor(daemon),
-        )
+        microphones = Microphones(daemon, devices)
+        wall = Wall(daemon, devices, renderer)
+        editor = Editor(daemon)
         daemon.checks.append(wall.failures)
         own = self._tls.own if self._tls else None
         routes = [

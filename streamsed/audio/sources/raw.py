@@ -64,9 +64,7 @@ def announced_format(url: SplitResult, context: ssl.SSLContext | None) -> RawFor
         header["Content-Type"] = response.headers.get("content-type", "")
         for encoding, names in _CONTENT_TYPES.items():
             if header.get_content_subtype() in names:
-                rate, channels = (
-                    header.get_param("rate", _G711_RATE),
-                    header.get_param("channels", 1),
-                )
+                rate = header.get_param("rate", _G711_RATE)
+                channels = header.get_param("channels", 1)
                 return RawFormat(encoding, int(str(rate)), int(str(channels)))
     return None

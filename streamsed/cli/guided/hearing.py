@@ -75,7 +75,7 @@ def _choose_source() -> tuple[str, Source]:
     samples = np.concatenate([_shown(block) for block in record(source, _LEVEL_S)])
     print(f"\rThe level was {level_dbfs(samples):.0f} dBFS.".ljust(60))
     fault = DeadInputDetector(_LEVEL_S - 1).push(samples)
-    if fault and not typer.confirm(f"{fault.capitalize()} Use it all the same?", False):
+    if fault and not typer.confirm(f"{fault.capitalize()}. Use it all the same?", False):
         raise StreamsedError("choose another source, or the same one once it is mended")
     return address, source
 

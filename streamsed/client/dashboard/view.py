@@ -23,7 +23,7 @@ from streamsed.client.dashboard.widgets import (
 )
 from streamsed.messages import Incident, Offset, Onset
 from streamsed.plumbing.escaping import printable
-from streamsed.plumbing.names import sound_in_rooms
+from streamsed.plumbing.names import DRILL_HEADLINE, sound_in_rooms
 
 _MIN_PANEL_HEIGHT = 8
 _MIN_PANEL_WIDTH = 70
@@ -70,9 +70,7 @@ def _incident_line(incident: Incident, width: int) -> Segment:
     elif incident.urgent:
         facts.append("not acknowledged")
     is_pressing = incident.urgent and not (incident.acknowledged_by or incident.snoozed)
-    what = (
-        "Test: alarm drill" if incident.drill else sound_in_rooms(incident.label, incident.sources)
-    )
+    what = DRILL_HEADLINE if incident.drill else sound_in_rooms(incident.label, incident.sources)
     text = f" {clock_time(incident.onset_time)}  {what}: {', '.join(facts)}"
     return cell(
         text, width, WARNING if is_pressing else Style(bold=True, bgcolor="grey23", color="white")

@@ -67,10 +67,8 @@ class EventSender:
         self._missed.position = self._reader.position
 
     def tick(self) -> None:
-        start, may_send = (
-            self._sent,
-            self._connection.connected and time.monotonic() >= self._hold_until,
-        )
+        start = self._sent
+        may_send = self._connection.connected and time.monotonic() >= self._hold_until
         while may_send and (entries := self._reader.read(self._sent)):
             for position, message in entries:
                 if not self._publish(message):

@@ -263,10 +263,8 @@ def _columns(
     recording: Recording, labels: Mapping[str, LabelSettings]
 ) -> tuple[list[int], list[int]]:
     """The labels that a recording is, and those that it is or may be."""
-    known, possible = (
-        {*recording.labels, recording.sound},
-        {*recording.labels, *recording.may_contain, recording.sound},
-    )
+    known = {*recording.labels, recording.sound}
+    possible = {*recording.labels, *recording.may_contain, recording.sound}
     present, doubtful = [], []
     for column, (name, table) in enumerate(labels.items()):
         if name in recording.labels or known & {*table.includes}:
