@@ -79,6 +79,7 @@ def test_the_papers_network_has_its_sizes():
 
 
 def test_home_never_looks_ahead():
+    torch.manual_seed(0)
     network = Network(read_recipe(find_recipe("home")).architecture, bands=64, labels=3).eval()
     signal = torch.randn(1, 160, 64)
     changed = torch.cat([signal[:, :80], torch.randn(1, 80, 64)], 1)

@@ -24,11 +24,12 @@ def test_synthesisers_are_seeded_finite_and_varied(name):
 
 @pytest.mark.parametrize("shape", [(2, 8, 40), (2, 40, 8)])
 def test_orthogonalising_keeps_directions_and_evens_out_their_sizes(shape):
+    torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     result = orthogonalised(left @ torch.diag(torch.logspace(0, -2, 8)) @ right)
     sizes = left.mT @ result @ right.mT
     assert (sizes.diagonal(0, 1, 2) - 1).abs().max() < 0.35
-    assert sizes.triu(1).abs().max() < 0.01
+    assert sizes.triu(1).abs().max() < 1e-4
 
 
 def test_muon_moves_kernels_and_other_weights_to_their_optimum():

@@ -1,6 +1,7 @@
 """Muon (Jordan et al., 2024): momentum whose every direction takes an equally large step.
 
-PyTorch's own takes no convolution kernels, and always works in bfloat16, which many CPUs emulate.
+PyTorch's own takes no convolution kernels, and always works in bfloat16, which many CPUs emulate
+and which bends the directions by 1 to 2%.
 """
 
 import math
@@ -8,8 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-
-from streamsed.training.run import cpu_has_bfloat16
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -42,9 +41,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         return orthogonalised(matrices.mT).mT
     linear, cubic, quintic = _NEWTON_SCHULZ
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    with torch.autocast("cpu", enabled=cpu_has_bfloat16()):
-        for _ in range(5):
-            gram = matrices @ matrices.mT
-            polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-            matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
-    return matrices.float()
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
+    return matrices
