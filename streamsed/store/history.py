@@ -136,16 +136,12 @@ class History(Output):
     def _open(self, names: Sequence[str]) -> sqlite3.Connection:
         """With the `names` under which its journal may be stored, at the start alone."""
         path = self._settings.file
-        others = {record.id for record in living_daemons()} - {self._name}
         connection = database.open_for_writing(path)
         with contextlib.ExitStack() as undo:
             undo.callback(connection.close)
+            dead = self._dead_runs(connection)
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                feeds = connection.execute("SELECT run, daemon FROM feeds").fetchall()
-                living = {run for run, name in feeds if name in others}
-                runs = connection.execute("SELECT DISTINCT run FROM events WHERE reason IS NULL")
-                dead = {run for (run,) in runs} - living - {self._journal.run}
                 connection.executemany(
                     "UPDATE events SET reason = ? WHERE run = ? AND reason IS NULL",
                     [(_INTERRUPTED, run) for run in dead],
@@ -156,6 +152,14 @@ class History(Output):
             self._connection, self._inode = connection, path.stat().st_ino
             undo.pop_all()
         return connection
+
+    def _dead_runs(self, connection: sqlite3.Connection) -> set[str]:
+        """With open events. Who lives is asked last, since a daemon may start meanwhile."""
+        runs = connection.execute("SELECT DISTINCT run FROM events WHERE reason IS NULL").fetchall()
+        feeds = connection.execute("SELECT run, daemon FROM feeds").fetchall()
+        others = {record.id for record in living_daemons()} - {self._name}
+        living = {run for run, name in feeds if name in others}
+        return {run for (run,) in runs} - living - {self._journal.run}
 
     def _write(self, connection: sqlite3.Connection) -> None:
         connection.executemany(

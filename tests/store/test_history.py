@@ -22,7 +22,7 @@ from streamsed.plumbing.output import Audio
 from streamsed.store import database
 from streamsed.store.clips import Clips
 from streamsed.store.history import History
-from streamsed.store.identity import Identity
+from streamsed.store.identity import Identity, living_daemons
 from streamsed.store.journal import Journal
 from streamsed.store.queries import read_history
 from testbed import sounds
@@ -158,6 +158,20 @@ def test_one_start_with_a_slow_clock_does_not_stop_the_pruning(monkeypatch):
         store(keep_days=30)
     store(keep_days=30)
     assert ages() == [20, 1]
+
+
+def test_a_daemon_that_starts_while_another_looks_for_dead_ones_is_not_taken_for_one(monkeypatch):
+    def survey_and_start_another():
+        monkeypatch.setattr("streamsed.store.history.living_daemons", living_daemons)
+        found = living_daemons()
+        late = history_of("late", HistorySettings())
+        late.send(onset(run="late"))
+        late.close()
+        return found
+
+    monkeypatch.setattr("streamsed.store.history.living_daemons", survey_and_start_another)
+    history_of("early", HistorySettings()).close()
+    assert [record.reason for record in stored()] == [None]
 
 
 def test_daemons_can_create_one_history_at_once(tmp_path):
