@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from streamsed.alerts.senders.addresses import PUBLIC_NTFY, ntfy_addresses, split_service_url
+from streamsed.alerts.senders.pushover import rings_until_answered
 from streamsed.audio.sources.choice import unused_name
 from streamsed.config.editing import Draft
 from streamsed.config.schema import AlertSettings
@@ -85,7 +86,7 @@ def subscription_of(notify: str) -> Subscription | None:
 
 def has_a_button(notify: str) -> bool:
     url = split_service_url(notify)
-    return url.is_ntfy or (url.scheme == "pover" and url.options.get("priority") == "emergency")
+    return url.is_ntfy or (url.scheme == "pover" and rings_until_answered(url))
 
 
 def free_name(draft: Draft, typed: str, but: str | None = None) -> str:

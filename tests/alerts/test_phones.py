@@ -17,6 +17,7 @@ from streamsed.alerts.senders.ntfy import MOST_ON_A_PHONE
 from streamsed.alerts.wording import PageUrls
 from streamsed.daemon.assembly import open_alerts
 from streamsed.detection.settings import gather
+from streamsed.household.people import has_a_button
 from streamsed.outputs.dispatch import Dispatcher
 from streamsed.store.identity import Identity
 from streamsed.store.journal import Journal
@@ -178,6 +179,12 @@ def test_pushovers_emergency_is_for_an_alarm_alone_and_an_answer_cancels_it(serv
     service.status = 200
     restarted.send(letter("acknowledged", False))
     assert not service.ringing()
+
+
+@pytest.mark.parametrize("priority", ["emergency", "Emergency", "2", "high", "-2"])
+def test_setup_knows_of_pushovers_button_whenever_its_sender_does(priority):
+    (sender,) = senders(url := f"{PUSHOVER}?priority={priority}")
+    assert has_a_button(url) == sender.has_replies == (priority not in ("high", "-2"))
 
 
 def test_pushovers_own_acknowledge_answers_an_alarm_also_after_a_restart(service, tmp_path):

@@ -50,14 +50,21 @@ def pushover_senders(setting: str, url: ServiceUrl) -> list["Pushover"]:
     return [Pushover(url, recipient) for recipient in recipients]
 
 
+def rings_until_answered(url: ServiceUrl) -> bool:
+    return _priority_of(url) == _EMERGENCY
+
+
+def _priority_of(url: ServiceUrl) -> int:
+    word = url.options.get("priority", "").lower()
+    return next((_PRIORITIES[start] for start in _PRIORITIES if word.startswith(start)), 0)
+
+
 class Pushover(Sender):
     def __init__(self, url: ServiceUrl, recipient: dict[str, str]) -> None:
         super().__init__()
         self._token, self._recipient, self._options = url.host, recipient, url.options
         self.name = hashlib.sha256(repr(recipient).encode()).hexdigest()[:8]
-        word = url.options.get("priority", "").lower()
-        self._priority = next((_PRIORITIES[key] for key in _PRIORITIES if word.startswith(key)), 0)
-        self.has_replies = self._priority == _EMERGENCY
+        self._priority, self.has_replies = _priority_of(url), rings_until_answered(url)
         retry_s = self._number("interval") or self._number("retry") or int(PHONE_REPEAT_S)
         self._retry_s = max(retry_s, _SHORTEST_RETRY_S)
         self._expire_s = min(self._number("expire") or _LONGEST_EXPIRY_S, _LONGEST_EXPIRY_S)
