@@ -19,10 +19,11 @@ _DRILL_OUTCOMES = {
     "stopped": "It was stopped.",
     "real_alarm": "A real alarm ended it.",
 }
+_IF_FIRE = "If there is smoke or fire, stay outside and call the fire service. "
 _DANGERS = {
-    SMOKE_ALARM: "If there is smoke or fire, stay outside and call the fire service. ",
+    SMOKE_ALARM: _IF_FIRE,
     CO_ALARM: "The gas has no smell: stay outside, and call the fire service if they do not come. ",
-    ALARM: "If there is smoke or fire, stay outside and call the fire service. ",
+    ALARM: _IF_FIRE,
 }
 
 

@@ -82,7 +82,7 @@ class Daemon:
         self._failure: str | None = None
         self._threads: list[threading.Thread] = []
         self._systemd, self._summary, self._log = Systemd(), "", RateLimitedLog(log)
-        self._applied_minute = 0
+        self._checked_minute = 0
         self.apply(settings)
 
     @property
@@ -104,8 +104,8 @@ class Daemon:
         with self._changing, contextlib.ExitStack() as undo:
             if self._stopping and settings is not self.settings:
                 raise UsageError("streamsed is stopping, so nothing was changed")
-            names, unix_s = [*self.given_sources, *settings.sources], time.time()
-            rulebooks = settings.rulebooks(names, unix_s if self.live else None)
+            names = [*self.given_sources, *settings.sources]
+            rulebooks = self._rulebooks_now(settings)
             unmatched = unmatched_alerts(settings, rulebooks) if self.live else []
             before = unmatched_alerts(self.settings, self.rulebooks)
             if settings.text != self.settings.text and (new := {*unmatched} - {*before}):
@@ -115,7 +115,7 @@ class Daemon:
             store()
             undo.pop_all()
 
-            self.settings, self._applied_minute = settings, int(unix_s // 60)
+            self.settings = settings
             self.outputs.commit(outputs)
             with self._dispatcher.lock:
                 for source in self._sources.stop_others(names, opened):
@@ -158,12 +158,18 @@ class Daemon:
     def _follow_hours(self) -> None:
         """Hours begin on the minute. A change that waits for the disk must not hold up the beat."""
         has_hours = any(rulebook.hours for rulebook in self.rulebooks.values())
-        is_due = has_hours and time.time() // 60 != self._applied_minute
-        if is_due and self._changing.acquire(blocking=False):
+        minute = int(time.time() // 60)
+        if has_hours and minute != self._checked_minute and self._changing.acquire(blocking=False):
             try:
-                self.apply(self.settings)
+                self._checked_minute = minute
+                if self._rulebooks_now(self.settings) != self.rulebooks:
+                    self.apply(self.settings)
             finally:
                 self._changing.release()
+
+    def _rulebooks_now(self, settings: LayeredSettings) -> dict[str, Rulebook]:
+        names = [*self.given_sources, *settings.sources]
+        return settings.rulebooks(names, time.time() if self.live else None)
 
     def _monitored(self, named: NamedSource, pipeline: Pipeline) -> MonitoredSource:
         return MonitoredSource(

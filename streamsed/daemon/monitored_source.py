@@ -61,7 +61,7 @@ class MonitoredSource:
         self.source, self.stop = named.source, threading.Event()
         self._lasted_s: Mapping[str, float] = {}
         self._tagged_lasted_s: Mapping[str, float] = {}
-        self._tagged_scores: Mapping[str, float] = {}  # the latest
+        self._tagged_scores: dict[str, float] = {}  # the latest
         self._builder = MessageBuilder(named.name, dispatcher.journal.run)
         self._power_sum, self._power_count = 0.0, 0
         self._level_dbfs: float | None = None
@@ -80,7 +80,7 @@ class MonitoredSource:
         self._lasted_s = update.lasted_s
 
     def publish_tagged(
-        self, changes: Sequence[Change], lasted_s: Mapping[str, float], scores: Mapping[str, float]
+        self, changes: Sequence[Change], lasted_s: Mapping[str, float], scores: dict[str, float]
     ) -> None:
         """From the taggers' thread."""
         self._publish_changes(changes)
@@ -130,7 +130,7 @@ class MonitoredSource:
         )
         scores, tags = (
             dict(zip(reading.labels, row[index].astype(float).round(3).tolist(), strict=True))
-            | {**self._tagged_scores}
+            | self._tagged_scores
             for row in (reading.scores, all_tags)
         )
         if LOUD not in self.pipeline.rulebook.rules:

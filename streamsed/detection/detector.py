@@ -127,9 +127,8 @@ def detect(
 
     The options are those of `Detector`. The model stays loaded while they stay the same.
     """
-    with _SHELF.lend(
-        _config(model, device, engine, labels, sensitivity, rules, taggers)
-    ) as pipeline:
+    config = _config(model, device, engine, labels, sensitivity, rules, taggers)
+    with _SHELF.lend(config) as pipeline:
         return pipeline.run(_blocks(path, sample_rate))
 
 
@@ -148,9 +147,8 @@ def scores(
     """The scores and embeddings behind `detect`'s events, for all of the model's labels."""
     # They grow in place, where joining pieces at the end would need the memory twice.
     values, embeddings = array.array("f"), array.array("f")
-    with _SHELF.lend(
-        _config(model, device, engine, labels, sensitivity, rules, taggers)
-    ) as pipeline:
+    config = _config(model, device, engine, labels, sensitivity, rules, taggers)
+    with _SHELF.lend(config) as pipeline:
         names, spec = pipeline.scored_labels, pipeline.model.spec
 
         def keep(reading: Reading) -> None:
@@ -206,8 +204,10 @@ def _config(
     taggers: Tables | None,
 ) -> Config:
     names = None if labels is None else [labels] if isinstance(labels, str) else list(labels)
-    table: dict[str, Any] = {"model": os.fspath(model), "device": device, "engine": engine}
-    table |= {
+    table: dict[str, Any] = {
+        "model": os.fspath(model),
+        "device": device,
+        "engine": engine,
         "labels": names,
         "sensitivity": sensitivity,
         "rules": _plain(rules),
@@ -228,9 +228,8 @@ def _plain(tables: Tables | None) -> dict[str, dict[str, object]]:
 
 def _open(config: Config) -> Pipeline:
     model, taggers = load_model(config.model), load_taggers(config.taggers, Path())
-    check_labels(
-        named := named_in(config), [*model.spec.names, LOUD, *offered_labels(model, taggers)]
-    )
+    named = named_in(config)
+    check_labels(named, [*model.spec.names, LOUD, *offered_labels(model, taggers)])
     model = with_taggers(model, taggers, named)
     return open_pipeline(model, config.compute, resolve(model.spec, config))
 

@@ -243,7 +243,7 @@ class LayeredSettings:
             check_labels(wanted or (), self._known_labels)
         return self
 
-    @property
+    @cached_property
     def _known_labels(self) -> list[str]:
         return [
             *self.stored_model.spec.names,

@@ -78,6 +78,11 @@ def label_of(class_name: str) -> str:
     return as_name(re.sub(r"[\W_]+", "_", words).strip("_"))
 
 
+def cause_of(error: Exception) -> str:
+    """On one line, since a runtime's error can fill a page."""
+    return " ".join(str(error).split())[:160]
+
+
 def load_taggers(
     wanted: Mapping[str, TaggerSettings], folder: Path, loaded: Sequence[Tagger] = ()
 ) -> tuple[Tagger, ...]:
@@ -153,7 +158,7 @@ def _load(name: str, settings: TaggerSettings, folder: Path) -> Tagger:
         samples = round(settings.window_s * rate) if settings.window_s else _input_length(content)
         output, gives_logits = _probe(_runner(content), samples, len(names))
     except Exception as error:  # each library has errors of its own
-        cause = " ".join(str(error).split())[:160]
+        cause = cause_of(error)
         raise StreamsedError(
             f"taggers.{name}: {path} is damaged, or is no model that scores a waveform ({cause}); "
             "fetch it again, or check its settings"

@@ -126,13 +126,13 @@ class Devices:
             if (own := hashes.pop(old, None)) is not None:
                 self._store(**{role: hashes | ({new: own} if new else {})})
 
-    def key_in(self, request: Request, role: Role) -> str:
+    def _key_in(self, request: Request, role: Role) -> str:
         bearer = request.headers.get("authorization", "").partition("Bearer ")[2]
         return bearer or request.cookies.get(f"{self.cookie_name}-{role}", "")
 
     def name_of(self, request: Request, role: Role) -> str | None:
         """Of the microphone or the wall whose key the request has."""
-        given = _hash(self.key_in(request, role))
+        given = _hash(self._key_in(request, role))
         return next(
             (name for name, own in getattr(self._stored, role).items() if own == given), None
         )
@@ -143,6 +143,9 @@ class Devices:
         response.set_cookie(
             f"{self.cookie_name}-{role}", key, LOGIN_S, secure=is_secure, httponly=True
         )
+
+    def renew_key(self, request: Request, response: Response, role: Role) -> None:
+        self.put_key(request, response, role, self._key_in(request, role))
 
     def _set_logins(self, logins: dict[str, Login]) -> None:
         self._stored.logins = logins

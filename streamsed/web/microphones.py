@@ -80,8 +80,7 @@ class Microphones:
         """Which microphone this device is, if any. That renews its cookie."""
         response = JSONResponse(room := self._devices.name_of(request, "microphones"))
         if room:
-            key = self._devices.key_in(request, "microphones")
-            self._devices.put_key(request, response, "microphones", key)
+            self._devices.renew_key(request, response, "microphones")
         return response
 
     async def _audio(self, request: Request) -> Response:

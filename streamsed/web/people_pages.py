@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -29,11 +30,16 @@ _HARMLESS_OPTIONS = {"priority", "sound", "to", "from", "smtp", "mode", "user", 
 _HARMLESS_OPTIONS |= {"interval", "retry", "expire", "upstream", "name"}
 
 
+class _FreshTopic(NamedTuple):
+    login: str  # of its maker
+    made_s: float
+    is_iphone: bool
+
+
 class PeoplePages:
     def __init__(self, editor: Editor, renderer: Renderer) -> None:
         self._editor, self._daemon, self._renderer = editor, editor.daemon, renderer
-        # By alert: the login that gave it its address, when, and whether it is for an iPhone.
-        self._fresh: dict[str, tuple[str, float, bool]] = {}
+        self._fresh: dict[str, _FreshTopic] = {}  # by alert
         self._tests: dict[str, str] = {}  # likewise: how the last one went
 
     def routes(self) -> list[BaseRoute]:
@@ -64,8 +70,8 @@ class PeoplePages:
 
     def _phone(self, request: Request) -> Response:
         key = request.query_params.get("key", "")
-        alert = self._alert(key)
-        subscription = people.subscription_of(self._alert(key).notify or "")
+        alert, fresh = self._alert(key), self._fresh.get(key)
+        subscription = people.subscription_of(alert.notify or "")
         server = subscription.server if subscription else None
         return self._page(
             request,
@@ -73,7 +79,7 @@ class PeoplePages:
             key=key,
             name=person_of(key, alert),
             fresh=self._fresh_subscription(request),
-            is_iphone=self._fresh.get(key, ("", 0, False))[2],
+            is_iphone=bool(fresh and fresh.is_iphone),
             steps=server and {each: people.phone_steps(each, server) for each in (False, True)},
         )
 
@@ -85,14 +91,12 @@ class PeoplePages:
     def _fresh_subscription(self, request: Request) -> Subscription | None:
         """A topic is a secret, so only its maker sees it, and only for a while."""
         key = request.query_params.get("key", "")
-        login, made_s, _ = self._fresh.get(key, (None, 0.0, False))
-        if login != request.session.get("login", "") or time.monotonic() - made_s > _TOPIC_SHOWN_S:
+        fresh = self._fresh.get(key)
+        if fresh is None or fresh.login != request.session.get("login", ""):
             return None
-        return (
-            None
-            if self._editor.obstacle(request)
-            else people.subscription_of(self._alert(key).notify or "")
-        )
+        if time.monotonic() - fresh.made_s > _TOPIC_SHOWN_S or self._editor.obstacle(request):
+            return None
+        return people.subscription_of(self._alert(key).notify or "")
 
     def _page(self, request: Request, template: str, **own: object) -> Response:
         obstacle = self._editor.obstacle(request)
@@ -117,11 +121,8 @@ class PeoplePages:
         self._tests.pop(key, None)
         self._fresh.pop(key, None)
         if form.get("service") != "other":
-            self._fresh[key] = (
-                request.session["login"],
-                time.monotonic(),
-                form.get("service") == "iphone",
-            )
+            is_iphone = form.get("service") == "iphone"
+            self._fresh[key] = _FreshTopic(request.session["login"], time.monotonic(), is_iphone)
         return link_to("/settings/person/phone", key=key)
 
     def change(self, _: Request, form: Form) -> str:

@@ -76,9 +76,7 @@ class Wall:
             rooms=[*self._daemon.sources],
         )
         if name:
-            self._devices.put_key(
-                request, response, "walls", self._devices.key_in(request, "walls")
-            )
+            self._devices.renew_key(request, response, "walls")
         return response
 
     def _screen(self) -> Screen:

@@ -291,6 +291,23 @@ def test_a_stepped_wall_clock_moves_later_onsets_and_no_duration(monkeypatch):
     ]
 
 
+def test_hours_change_the_daemon_only_when_they_begin_or_end(home, tmp_path, monkeypatch):
+    (path := tmp_path / "c.toml").write_text(
+        'timezone = "UTC"\nrules.knock.hours = ["19:00-07:00"]'
+    )
+    now = [datetime.fromisoformat("2026-01-02T18:56Z").timestamp()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    daemon, _ = make_daemon(home, config=path, hall=Scripted())
+    applied, apply = [], daemon.apply
+    monkeypatch.setattr(daemon, "apply", lambda new: applied.append(now[0]) or apply(new))
+    for _ in range(6):
+        now[0] += 60
+        daemon._follow_hours()
+    daemon._dispatcher.close()
+    assert applied == [datetime.fromisoformat("2026-01-02T19:00Z").timestamp()]
+    assert not daemon.rulebooks["hall"].paused
+
+
 def test_a_sound_under_way_is_reported_when_its_hours_begin(home, tmp_path, monkeypatch):
     (path := tmp_path / "c.toml").write_text(
         'timezone = "Asia/Tokyo"\nlabels = ["smoke_alarm"]\n'

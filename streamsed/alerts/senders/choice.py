@@ -14,12 +14,13 @@ def open_senders(name: str, settings: AlertSettings) -> list[Sender]:
     """One for each recipient. Refuses what can never work. `name` stands for the secret URL."""
     if settings.command is not None:
         return [Command(settings.command)]
-    http.prepare()
     if settings.notify is None:
+        http.prepare()
         return [Webhook(f"the webhook of alert {name}", settings.webhook or "")]
     setting, url = f"alert {name}", split_service_url(settings.notify)
+    if not url.is_ntfy and url.scheme != "pover":  # Apprise has a client of its own
+        return [Service(setting, settings.notify.strip())]
+    http.prepare()
     if url.is_ntfy:
         return [Ntfy(address, url) for address in ntfy_addresses(setting, url)]
-    if url.scheme == "pover":
-        return [*pushover_senders(setting, url)]
-    return [Service(setting, settings.notify.strip())]
+    return [*pushover_senders(setting, url)]

@@ -9,7 +9,7 @@ from streamsed.detection.frames import Frames
 from streamsed.detection.stages.base import Scores, Slots
 from streamsed.errors import StreamsedError
 from streamsed.model.folder import Model
-from streamsed.model.taggers import Tagger
+from streamsed.model.taggers import Tagger, cause_of
 from streamsed.units import SAMPLE_RATE, Floats
 
 NEW_BANDS = 2  # over the room's background, for a slice to stand out; a whistle has no more
@@ -64,7 +64,7 @@ class _Listener:
             scores, self.error = self._score(window), ""
             return np.array([scores[self.tagger.columns[label]].max() for label in self.labels])
         except Exception as error:  # each library has errors of its own
-            self.error = f"{' '.join(str(error).split())[:160]}; check its file"
+            self.error = f"{cause_of(error)}; check its file"
             return np.zeros(len(self.labels), np.float32)
 
 
