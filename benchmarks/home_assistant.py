@@ -56,8 +56,7 @@ def try_automations(processes: Processes, python: str) -> None:
     until(lambda: not paused(), core.log)
     print("the paused labels are back when the television is off")
     assert calls("notify.mobile_app_your_phone")[-1]["message"] == "clear_notification"
-    daemon.stdin.write(sounds.pcm(demo_scene()[: 6 * sounds.RATE]))
-    daemon.stdin.flush()
+    daemon.feed(sounds.pcm(demo_scene()[: 6 * sounds.RATE]))
     until(lambda: "Someone is at the door" in core.log(), core.log)
     until(lambda: daemon.watcher.next(type="status")["problems"])
     print("trigger tell_of_a_problem", file=core.stdin, flush=True)

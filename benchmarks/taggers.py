@@ -139,8 +139,7 @@ def load_percent(yamnet: Path, labels: list[str], scene: Floats) -> tuple[float,
             began_s, looped = time.monotonic(), np.resize(scene, (_LOAD_S + 4) * SAMPLE_RATE)
             for start in range(0, len(looped), 2560):
                 time.sleep(max(0.0, began_s + start / SAMPLE_RATE - time.monotonic()))
-                daemon.stdin.write(sounds.pcm(looped[start : start + 2560]))
-                daemon.stdin.flush()
+                daemon.feed(sounds.pcm(looped[start : start + 2560]))
 
         (feeder := threading.Thread(target=feed)).start()
         time.sleep(3)

@@ -119,7 +119,7 @@ class Processes:
         return self._watchers[-1]
 
     def daemon(self, *arguments, config=None, **options):
-        """A streamsed daemon on a free port, with a `watcher` attached."""
+        """A streamsed daemon on a free port, with a `watcher` attached. `feed` takes PCM."""
         endpoint = free_endpoint()
         if config is not None:
             (self.folder / "config.toml").write_text(config)
@@ -127,18 +127,18 @@ class Processes:
         watcher = self.watch(endpoint)
         process = self.start([*STREAMSED, *arguments, "--bind", endpoint], **options)
         process.watcher, process.endpoint = watcher, endpoint
-        return process
-
-    def piped_daemon(self, *arguments, **options):
-        """Returns once its watcher is connected. `feed` takes PCM."""
-        process = self.daemon("listen", "hall=-", *arguments, stdin=subprocess.PIPE, **options)
-        process.watcher.wait(type="status")
 
         def feed(data):
             process.stdin.write(data)
             process.stdin.flush()
 
         process.feed = feed
+        return process
+
+    def piped_daemon(self, *arguments, **options):
+        """Returns once its watcher is connected."""
+        process = self.daemon("listen", "hall=-", *arguments, stdin=subprocess.PIPE, **options)
+        process.watcher.wait(type="status")
         return process
 
     def end_all(self):

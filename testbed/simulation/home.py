@@ -1,7 +1,6 @@
 """A home whose every part fails at random, on a fake clock. The alerts and the health are real.
 
-It holds them to what `people` expect. And every urgent sound must reach each alert at urgent
-priority, or health must say why not.
+It holds them to the `invariant`, and to what `people` expect.
 """
 
 import heapq
@@ -11,24 +10,22 @@ import random
 import threading
 from collections import Counter
 from functools import partial
-from typing import NamedTuple
 from unittest import mock
 
 from streamsed.alerts import clock
 from streamsed.alerts.engine import Engine, Recipient
 from streamsed.alerts.outbox import DeliveryError
 from streamsed.alerts.planning import Alert
-from streamsed.alerts.senders.base import Sender
-from streamsed.alerts.service import Alerts
 from streamsed.alerts.storage import decode_state
 from streamsed.alerts.wording import Context, PageUrls, letter_of
 from streamsed.config.schema import AlertSettings
 from streamsed.daemon.health import Health
-from streamsed.messages import Onset, iso_time, offset_of
+from streamsed.messages import iso_time, offset_of
 from testbed.daemons import onset, spec_of, status
+from testbed.simulation.invariant import SITES, Duty, Invariant
 from testbed.simulation.people import ALARMS, Message, People, Violation
+from testbed.simulation.stand_ins import Disk, Receiver, SimulatedAlerts
 
-SITES = {"hall": "home", "kitchen": "home", "shed": "garden"}
 URGENT = (*ALARMS, "glass_break")
 LABELS = (*URGENT, "doorbell", "dog_bark")
 READERS = {
@@ -38,52 +35,7 @@ READERS = {
 }
 
 _LENGTH_S, _HEALING_S = 240, 100
-_DEADLINE_S = 12  # after which an attempt counts as failed
-_PROMPT_S = 1.0  # from an onset to the attempt, if its receiver works
-_LOUD_S = 90  # by when health must name a receiver that fails
 _LONGEST_GAP_S = 52  # within one incident: a restart, and then the time to hear it again
-
-
-class Duty(NamedTuple):
-    """An alert owes a notice of an urgent event."""
-
-    alert: str
-    onset: Onset
-    since_s: float
-    chain_s: float  # a notice from this time on is about the same happening
-
-
-class Disk:
-    """In place of the saver and its file."""
-
-    def __init__(self):
-        self.fault, self.content, self.is_stale = None, None, False
-
-    def save(self, content):
-        self.is_stale = self.fault is not None
-        self.content = self.content if self.fault else content
-
-    def failures(self):
-        return []
-
-    def close(self, timeout_s):
-        pass
-
-
-class Receiver(Sender):
-    deadline_s = _DEADLINE_S - 2
-
-
-class SimulatedAlerts(Alerts):
-    """Its attempts go to the home's receivers, and not to threads."""
-
-    home = None
-
-    def _start(self, attempt):
-        self.home.receive(self, attempt)
-
-    def _log_failures(self):
-        pass
 
 
 class Home:
@@ -99,7 +51,7 @@ class Home:
         self.heard = {}  # by room and label: since when. It goes on while that cannot be heard
         self.lost, self.ever_faulty = {source: [] for source in SITES}, set()
         self.sounds, self.open, self.chains = Counter(), {}, {}
-        self.duties, self.delivered, self.deafness_told = [], [], set()
+        self.invariant = Invariant(self)
 
     def now(self):
         return clock.Now(self.now_s - self.boot_s, 1.8e9 + self.now_s + self.clock_error_s)
@@ -111,13 +63,13 @@ class Home:
         self.start()
         self.draw()
         self.at(_LENGTH_S, self.heal)
-        while self._agenda or (self.duties and self.now_s < _LENGTH_S + _HEALING_S):
-            next_s = self.now_s + (5 if self.duties or self.deaf or self.heard else 30)
+        while self._agenda or (self.invariant.duties and self.now_s < _LENGTH_S + _HEALING_S):
+            next_s = self.now_s + (5 if self.invariant.duties or self.deaf or self.heard else 30)
             self.now_s = min(next_s, self._agenda[0][0]) if self._agenda else next_s
             while self._agenda and self._agenda[0][0] <= self.now_s:
                 heapq.heappop(self._agenda)[2]()
             self.beat()
-        for duty in self.duties:
+        for duty in self.invariant.duties:
             raise Violation(f"{duty.alert} never got {duty.onset.label} in {duty.onset.source}")
 
     # What happens.
@@ -140,7 +92,7 @@ class Home:
         self.sounds[source, label] += change
         if change > 0 and label in URGENT:
             self.counts["urgent sounds"] += 1
-            self.at(self.now_s + 0.1, self.check_heard, source, label)
+            self.at(self.now_s + 0.1, self.invariant.check_heard, source, label)
         if not self.sounds[source, label]:
             self.heard.pop((source, label), None)
         self.hear("ended")
@@ -177,7 +129,7 @@ class Home:
             self.heard.setdefault((source, label), self.now_s)
         if label in URGENT:
             duty = Duty("hub", event, self.now_s, self.chains[kind][0])
-            self.duties += [duty, duty._replace(alert="phone")]
+            self.invariant.duties += [duty, duty._replace(alert="phone")]
             self.at(self.now_s + 0.8, lambda: None)  # the daemon ticks quickly while it waits
 
     def gap(self, source):
@@ -189,7 +141,9 @@ class Home:
     def flapping(self, source):
         for cycle in range(2):
             self.at(self.now_s + 56 * cycle, self.lose, source, 50, "source_lost")
-        self.at(self.now_s + 105, self.check_deafness_told, source, self.now_s, self.alerts)
+        self.at(
+            self.now_s + 105, self.invariant.check_deafness_told, source, self.now_s, self.alerts
+        )
 
     def lose(self, source, length_s, reason):
         if source in self.deaf:
@@ -291,8 +245,8 @@ class Home:
 
     def start(self, after_reboot=False):
         if self.disk.is_stale:  # with the daemon and its disk both gone, nothing can know of them
-            self.counts["lost with both the daemon and its disk"] += len(self.duties)
-            self.duties, self.people.pressed = [], []
+            self.counts["lost with both the daemon and its disk"] += len(self.invariant.duties)
+            self.invariant.duties, self.people.pressed = [], []
             self.heard.clear()
         if after_reboot:
             self.boot_s = self.now_s - 20
@@ -326,7 +280,7 @@ class Home:
             fields["active"] = [event for event, _ in self.open.values() if event.source == source]
             self.alerts.push(status(source=source, state=state, detail=cause, **fields))
         self.report(now_s)
-        self.check_duties()
+        self.invariant.check_duties()
         if self.faults["phone"] in (None, "hangs on the lesser"):
             # A receiver that has failed is tried again after a pause, and one notice at a time.
             reachable_s = max(self.started_s, self.working_since_s["phone"] + 30)
@@ -356,74 +310,20 @@ class Home:
 
     def read(self, reader, letter):
         fields, text = json.loads(letter.json), letter.sentence
-        self.deafness_told |= {(reader, each) for each in SITES if f"Cannot hear {each}" in text}
+        self.invariant.deafness_told |= {
+            (reader, each) for each in SITES if f"Cannot hear {each}" in text
+        }
         if letter.notice.is_urgent:
-            self.delivered.append((reader, fields, self.now_s))
+            self.invariant.delivered.append((reader, fields, self.now_s))
         if fields["type"] == "incident":
             button = fields["acknowledge"].rpartition("/")[2] if letter.notice.asks_answer else ""
             message = Message(self.now_s, reader, fields["label"], fields["sources"], text, button)
             sounding = [key for key, since_s in self.heard.items() if since_s < self.now_s - 1]
             self.people.receive(message, sounding)
 
-    # The invariant.
-
-    def check_heard(self, source, label):
-        if self.alerts is None:  # the heartbeat has stopped
-            self.counts["while the daemon was dead"] += 1
-        elif not self.hears(source, label):
-            self.beat()
-            if not any(problem.source == source for problem in self.problems):
-                raise Violation(f"{label} in {source} went unheard, and health says nothing")
-            self.counts["unheard, and health said why"] += 1
-
-    def check_deafness_told(self, source, since_s, alerts):
-        deaf_s = sum(
-            min(end_s, self.now_s) - start_s
-            for start_s, end_s in self.lost[source]
-            if start_s >= since_s
-        )
-        if alerts is None or alerts is not self.alerts or deaf_s < 90:
-            return
-        for name in self.faults.keys() - self.ever_faulty:
-            if (name, source) not in self.deafness_told:
-                raise Violation(f"{source} keeps dropping out, and {name} was not told")
-
-    def check_duties(self):
-        owed = []
-        for duty in self.duties:
-            if any(_fulfils(duty, *delivery) for delivery in self.delivered):
-                self.counts["delivered"] += 1
-                continue
-            if any(_is_answer_to(duty, answer) for answer in self.people.answers):
-                self.counts["answered before it was delivered"] += 1
-                continue
-            owed.append(duty)
-            waited_s = self.now_s - max(duty.since_s, self.started_s)
-            is_broken = self.faults[duty.alert] not in (None, "hangs on the lesser")
-            has_worked = not is_broken and self.working_since_s[duty.alert] < duty.chain_s - 30
-            if has_worked and waited_s > _PROMPT_S:
-                raise Violation(f"{duty.onset.label} waited {waited_s:.0f} s for {duty.alert}")
-            if waited_s > _LOUD_S and not any(duty.alert in each.key for each in self.problems):
-                raise Violation(f"{duty.alert} has failed for long, and health says nothing")
-        self.duties = owed
-
 
 def _family(label):
     return "alarm" if label in ALARMS else label
-
-
-def _fulfils(duty, reader, fields, time_s):
-    if reader != duty.alert or fields["type"] != "incident":
-        return reader == duty.alert and fields["id"] == duty.onset.id
-    label, is_there = duty.onset.label, fields["site"] == SITES[duty.onset.source]
-    is_shown = fields["label"] == label or (label == "alarm" and fields["label"] in ALARMS)
-    return is_there and is_shown and time_s >= duty.chain_s
-
-
-def _is_answer_to(duty, answer):
-    room, label, message = duty.onset.source, duty.onset.label, answer.message
-    is_shown = message.shows(room, label) or (message.label == label and room in message.rooms)
-    return is_shown and (answer.is_snooze or answer.time_s >= duty.chain_s)
 
 
 def simulate(seeds):

@@ -2,39 +2,20 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 from streamsed.alerts.outbox import DeliveryError
 from streamsed.alerts.senders.programs import call
 from streamsed.config.paths import data_folder
-from streamsed.config.schema import HistorySettings
 from testbed import sounds
-from testbed.processes import PATIENCE_S, free_endpoint, free_port, run, until
+from testbed.delivering import ALARM, hear_alarm, ntfy, webhook
+from testbed.processes import PATIENCE_S, free_endpoint, run, until
 from testbed.servers import Receiver, http_server
-
-ALARM = sounds.pcm(sounds.scene(14, (2, sounds.pulses(3))))
-
-
-def webhook(url, name="hub", extra=""):
-    return f'[alerts.{name}]\nwebhook = "{url}"\nlabels = ["smoke_alarm"]\n{extra}\n'
-
-
-def ntfy(receiver):
-    return receiver.url.replace("http", "ntfy") + "hunter2"
-
-
-def hear_alarm(daemon):
-    seen = len(daemon.watcher.messages)
-    daemon.feed(ALARM)
-    daemon.watcher.wait(seen, type="offset", label="smoke_alarm")
-    return daemon.watcher.wait(seen, type="onset", label="smoke_alarm")
 
 
 def test_each_kind_of_alert_gets_an_alarm_while_another_hangs(processes, receiver, tmp_path):
@@ -98,69 +79,6 @@ def test_one_incidents_messages_arrive_in_order_however_slow_the_first_is(proces
         has_ended.set()
         until(lambda: len(arrived) == 2)
     assert arrived == ["sounding", "ended"]
-
-
-def test_alerts_outlast_sigkill_and_other_daemons_and_a_new_one_replays_nothing(
-    processes, receiver
-):
-    receiver.status = 503
-    daemon = processes.piped_daemon(config=webhook(receiver.url))
-    held_up = hear_alarm(daemon)
-    until(lambda: len(receiver.requests) > 1)
-    daemon.kill()
-    daemon.wait()
-    (other := processes.folder / "other.toml").write_text(webhook(receiver.url + "other"))
-    without_alerts = processes.piped_daemon("--config", other)
-    without_alerts.communicate()
-    assert all(request.path == "/" for request in receiver.requests)
-    other.write_text("")
-    without_alerts = processes.piped_daemon("--config", other)
-    hear_alarm(without_alerts)
-    without_alerts.communicate()
-    receiver.status = 200
-    with Receiver() as new:
-        for _ in range(2):
-            daemon = processes.piped_daemon(config=webhook(receiver.url) + webhook(new.url, "new"))
-            daemon.communicate(ALARM)
-    # Urgent alerts that are due together go side by side, so either may arrive first.
-    taken, expected = (
-        sorted((body["id"], body["onset_time"]) for body in bodies)
-        for bodies in (receiver.taken, [held_up, *new.taken])
-    )
-    assert taken == expected and len(new.taken) == 2
-
-
-def test_what_a_killed_daemon_never_sent_comes_late_and_still_urgent(processes, receiver):
-    receiver.status = None  # it is killed in the middle of its first attempt
-    daemon = processes.piped_daemon("--notify", ntfy(receiver))
-    hear_alarm(daemon)
-    (state,) = until(lambda: list(data_folder().glob("daemons/*/alerts.json")))
-    until(lambda: receiver.requests and '"ended"' in state.read_text())
-    daemon.kill()
-    daemon.wait()
-    stored = json.loads(state.read_text())
-    stored["saved"][1] -= 5000
-    state.write_text(json.dumps(stored))
-    receiver.status = 200
-    processes.piped_daemon("--notify", ntfy(receiver)).communicate()
-    assert re.fullmatch(r"Smoke alarm in hall, .* \(late\)", receiver.taken[0]["message"])
-    assert receiver.requests[1].headers["X-Priority"] == "max"
-
-
-@pytest.mark.parametrize("history", ["enabled = false", 'path = "/dev/null/unwritable"'])
-def test_alerts_need_no_history(processes, receiver, history):
-    receiver.status = 500
-    daemon = processes.piped_daemon(config=f"history.{history}\n" + webhook(receiver.url))
-    onset = hear_alarm(daemon)
-    receiver.status = 200
-    until(lambda: onset["id"] in [body["id"] for body in receiver.taken])
-
-
-def test_alerts_need_no_disk_and_say_that_they_have_none(processes, receiver, monkeypatch):
-    monkeypatch.setenv("XDG_DATA_HOME", "/dev/null/unwritable")
-    onset = hear_alarm(processes.piped_daemon(config=webhook(receiver.url)))
-    until(lambda: onset in receiver.taken)
-    until(lambda: any("would lose an alarm" in str(body) for body in receiver.taken))
 
 
 def test_a_lasting_alarm_is_waited_for_and_repeated(processes, receiver):
@@ -241,37 +159,6 @@ def test_a_command_that_hangs_on_a_doorbell_does_not_hold_an_alarm(processes, tm
     assert "took over" not in daemon.log()
 
 
-def damage_a_page(path):
-    with path.open("r+b") as file:
-        file.seek(4096)
-        file.write(b"\xff" * 3 * 4096)
-
-
-@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
-@pytest.mark.parametrize(
-    "spoil",
-    [lambda path: path.rename(path.with_name("moved")), Path.unlink, damage_a_page],
-    ids=["moved", "deleted", "damaged"],
-)
-def test_a_spoilt_history_blocks_no_alert_and_is_replaced(processes, receiver, spoil, running):
-    path = HistorySettings().file
-    processes.piped_daemon(config=webhook(receiver.url)).communicate(ALARM)
-    if not running:
-        spoil(path)
-    daemon = processes.piped_daemon(config=webhook(receiver.url))
-    if running:
-        spoil(path)
-    onset = hear_alarm(daemon)
-    until(lambda: onset in receiver.taken)
-    daemon.communicate()
-    processes.piped_daemon(config=webhook(receiver.url)).communicate(ALARM)
-    assert len(receiver.taken) == 3 and "Traceback" not in daemon.log()
-    assert receiver.taken[-1]["id"] in run("history", "--format", "csv").stdout
-    if spoil is damage_a_page and not running:
-        (aside,) = path.parent.glob("history.sqlite.damaged-*[0-9]")
-        assert aside.stat().st_size > 4 * 4096
-
-
 def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes, receiver):
     for config in (webhook(receiver.url), ""):
         daemon = processes.piped_daemon(config=config, stdout=subprocess.PIPE)
@@ -285,71 +172,3 @@ def test_a_closed_stdout_ends_no_alerts_and_is_a_failure_without_them(processes,
         else:
             daemon.feed(sounds.pcm(sounds.endless_alarm(1)))
             assert daemon.wait(PATIENCE_S) == 1
-
-
-def test_an_alert_that_can_match_nothing_is_refused(processes, receiver, tmp_path):
-    daemon = processes.piped_daemon(config=webhook(receiver.url))
-    for text, complaint in (
-        (webhook(receiver.url).replace('"smoke_alarm"', ""), "can match nothing"),
-        ('labels = ["knock"]\n' + webhook(receiver.url), "can never be sent"),
-    ):
-        (path := tmp_path / "config.toml").write_text(text)
-        daemon.send_signal(signal.SIGHUP)
-        until(
-            lambda complaint=complaint: re.search(f"old settings stay.*{complaint}", daemon.log())
-        )
-        done = run("check", "-", "--config", path, code=2 if "match" in complaint else 1)
-        assert complaint in done.stdout + done.stderr
-    daemon.communicate()
-    problems = processes.piped_daemon(config=text).watcher.wait(type="status")["problems"]
-    assert any("can never be sent" in problem for problem in problems)
-
-
-def test_check_fails_a_broker_that_drops_what_we_publish(broker, tmp_path):
-    (tmp_path / "acl").write_text("topic read #\n")
-    broker.start(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}")
-    assert "drops what we publish" in run("check", "-", "--mqtt", broker.url, code=1).stdout
-
-
-def test_check_tries_everything_and_says_what_fails(processes, receiver, broker, pulse, tmp_path):
-    broker.start()
-    pulse.start()
-    client = broker.client()
-    (path := tmp_path / "c.toml").write_text(f'mqtt.url = "{broker.url}"\n' + webhook(receiver.url))
-    environment = pulse.environment | {"no_proxy": "*"}
-    muted = run("check", "--config", path, code=1, env=environment).stdout
-    assert "FAILED  source mic: it sends digital silence" in muted
-    sounds.encode(tmp_path / "room.wav", sounds.hiss(60), "wav", "pcm_s16le")
-    pulse.play(tmp_path / "room.wav")
-    lines = run("check", "--config", path, env=environment).stdout.splitlines()
-    assert [line.split(":")[0] for line in lines] == [
-        "ok      source mic",
-        "ok      MQTT broker",
-        "ok      alert hub",
-    ]
-    assert [body["label"] for body in receiver.taken] == ["test", "test"]
-    assert all(topic.endswith("/check") for topic in client.latest)
-    broker.kill()
-    receiver.status = 302
-    camera = f"rtsp://me:hunter2@127.0.0.1:{free_port()}/a"
-    done = run("check", camera, "--config", path, "--notify", ntfy(receiver), code=1)
-    assert done.stdout.count("FAILED") == 4 and "hunter2" not in done.stdout + done.stderr
-
-
-def test_an_event_that_reached_only_the_history_before_a_kill_is_sent_once(processes, receiver):
-    config = webhook(receiver.url)
-    receiver.status = 503
-    daemon = processes.piped_daemon(config=config)
-    (state,) = until(lambda: list(data_folder().glob("daemons/*/alerts.json")))
-    before = state.read_bytes()
-    onset = hear_alarm(daemon)
-    until(lambda: '"ended"' in run("history", "--format", "jsonl").stdout)
-    daemon.kill()
-    daemon.wait()
-    state.write_bytes(before)
-    receiver.status = 200
-    for _ in range(2):
-        daemon = processes.piped_daemon(config=config)
-        until(lambda: receiver.taken)
-        daemon.communicate()
-    assert [body["id"] for body in receiver.taken] == [onset["id"]]

@@ -6,8 +6,9 @@ from streamsed.alerts.answers import Answer
 from streamsed.alerts.incidents import IncidentState
 from streamsed.alerts.outbox import Outbox
 from streamsed.daemon import health
-from testbed.simulation.home import SimulatedAlerts, simulate
+from testbed.simulation.home import simulate
 from testbed.simulation.people import Violation
+from testbed.simulation.stand_ins import SimulatedAlerts
 
 HISTORIES = range(400)
 

@@ -23,11 +23,6 @@ def start(processes, config):
     return daemon
 
 
-def feed(daemon, samples):
-    daemon.stdin.write(sounds.pcm(samples))
-    daemon.stdin.flush()
-
-
 def reload(daemon, path, text):
     def count():
         return daemon.log().count("reloaded") + daemon.log().count("old settings stay")
@@ -53,7 +48,7 @@ def test_sources_and_outputs_come_and_go_while_an_alarm_and_its_waiting_alert_go
     daemon = start(processes, base)
 
     def sounding(condition):
-        return until(lambda: feed(daemon, sounds.endless_alarm(1)) or condition())
+        return until(lambda: daemon.feed(sounds.pcm(sounds.endless_alarm(1))) or condition())
 
     (onset,) = sounding(lambda: daemon.watcher.all(type="onset", label="smoke_alarm"))
     more = f'sources.shed.input = "browser"\nmetrics.port = {port}\nclips.enabled = true\n'
@@ -136,7 +131,7 @@ def test_a_second_daemon_is_refused_and_a_move_or_another_port_loses_nothing(
         config += f'alerts.hub = {{webhook = "{hub.url}", labels = ["smoke_alarm"]}}'
         attach_page(daemon := start(processes, config))
         key = join(daemon, "attic", Cookie=(cookie := sign_in(daemon)))
-        feed(daemon, sounds.alarm_scene())
+        daemon.feed(sounds.pcm(sounds.alarm_scene()))
         onset = daemon.watcher.wait(type="onset", label="smoke_alarm")
         second = run(
             "listen", "--config", tmp_path / "config.toml", "--bind", free_endpoint(), code=1

@@ -1,5 +1,6 @@
 """What every stage must do. A new one is tested by being in the scorer's list."""
 
+import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -19,21 +20,23 @@ from testbed.beepers import beeps, every, looped, rest, tone
 from testbed.stage_scenes import busy_scene
 from testbed.tone_tagger import export_tagger
 
-pytest.importorskip("onnx")
-
 RELEASED = Path(__file__).parents[1] / "released"
 
 
 def model_for_every_stage():
     """It has a taught kind, a taught tune, a label that recurs, and a tagger."""
+    model = load_model(RELEASED / "6fe22d0/model")
+    if not importlib.util.find_spec("onnx"):  # the light install cannot export a tagger
+        return model
     with tempfile.TemporaryDirectory() as folder:
         settings = TaggerSettings(**export_tagger(Path(folder), {"Whistle": 3200}))
         taggers = load_taggers({"tones": settings}, Path(folder))
-    return with_taggers(load_model(RELEASED / "6fe22d0/model"), taggers, ["whistle"])
+    return with_taggers(model, taggers, ["whistle"])
 
 
 MODEL = model_for_every_stage()
-STAGES = list(Scorer(MODEL, open_engine(MODEL, Compute(device="cpu")), 1).stages)
+SCORER = Scorer(MODEL, open_engine(MODEL, Compute(device="cpu")), 1)
+STAGES = [name for name, stage in SCORER.stages.items() if stage]
 SCENE = busy_scene()
 
 
@@ -42,7 +45,7 @@ def pipelines(last_stage=STAGES[-1], count=1, model=MODEL):
     scorer = Scorer(model, open_engine(model, Compute(device="cpu"), count), count)
     for name in STAGES[STAGES.index(last_stage) + 1 :]:
         scorer.stages.pop(name, None)
-    rules = dict.fromkeys(["loud", "whistle"], Adjustment(enabled=True))
+    rules = dict.fromkeys(["loud", *model.taggers], Adjustment(enabled=True))
     rulebook = resolve(model.spec, Selection(rules=rules))
     return [Pipeline(scorer, rulebook, slot) for slot in range(count)]
 

@@ -120,8 +120,7 @@ def test_an_urgent_doorbell_rings_every_time_and_a_sound_is_switched(daemon, pag
     expect(bell.locator("summary")).to_contain_text("On, urgent, high")
     assert daemon.filed()["rules"] == {"doorbell": {"sensitivity": "high", "urgent": True}}
     for count in (1, 2):
-        daemon.stdin.write(BELL)
-        daemon.stdin.flush()
+        daemon.feed(BELL)
         until(
             lambda n=count: (
                 sum(
